@@ -17,11 +17,11 @@ from ackmark_simulator.commands.options import (
     FOLDER,
     command_line,
     config_option,
-    interrupt_on_signal,
     make_folder,
 )
 from ackmark_simulator.gate.local_arena import LocalArena
 from ackmark_simulator.gate.results import EXIT_CODES, Verdict, worst
+from ackmark_simulator.local.processes import interrupt_on_signal
 from ackmark_simulator.sabotage.catalogue import find_sabotage
 from ackmark_stacks.project import Project
 

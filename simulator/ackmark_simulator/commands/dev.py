@@ -9,10 +9,10 @@ from ackmark.oncall.stack import DEV_STATE
 from ackmark_simulator.commands.options import (
     FOLDER,
     config_option,
-    interrupt_on_signal,
     make_folder,
 )
 from ackmark_simulator.dev.session import Session
+from ackmark_simulator.local.processes import interrupt_on_signal
 from ackmark_stacks.project import Project
 
 

@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import click
@@ -16,14 +17,14 @@ from ackmark_simulator.commands.options import (
     FOLDER,
     command_line,
     config_option,
-    interrupt_on_signal,
     make_folder,
 )
+from ackmark_simulator.gate import second_stack
 from ackmark_simulator.gate.declared import check_declared
 from ackmark_simulator.gate.results import EXIT_CODES, Check, Report, worst
 from ackmark_simulator.gate.run import Run
 from ackmark_simulator.gate.trial import Scenario
-from ackmark_simulator.local.processes import StartFailed
+from ackmark_simulator.local.processes import StartFailed, interrupt_on_signal
 from ackmark_simulator.report import provenance
 from ackmark_simulator.report.terminal import Terminal
 from ackmark_simulator.sabotage.catalogue import SABOTAGES, find_sabotage
@@ -34,6 +35,13 @@ from ackmark_stacks.release import fingerprint
 TIMESCALE_NOTE = (
     "Declared timings were divided by {:g}, down to floors. Timings on an emulator say nothing of"
     " latency on AWS."
+)
+EDITED = Check(
+    what="The code under test",
+    limit="stays the same during the run",
+    measured="it changed",
+    verdict="inconclusive",
+    precondition=True,
 )
 
 
@@ -98,17 +106,18 @@ def gate(
             out=out,
             progress=terminal,
             sabotaged=broken is not None,
-            # In a folder of its own, or it would overwrite the report that recommends it.
-            reproduce=lambda s: command_line("gate", given | {"only": s.id, "out": out / s.id}),
+            reproduce=partial(_reproduce, given, out),
         )
         if deployed:
             run.deployed(scenarios, deployed)
         else:
             declared = [] if sabotage else [threads.submit(check_declared, project, out)]
-            alteration = broken.alteration if broken else None
             try:
-                # The first measurement waits for the check, which would compete for the cores.
-                run.locally(scenarios, project, alteration, lambda: [d.result() for d in declared])
+                if broken:
+                    run.locally(scenarios, project, broken.alteration, lambda _: None)
+                else:
+                    # The first measurement waits for the check, which would compete for the cores.
+                    second_stack.play(run, scenarios, project, declared[0].result)
             except StartFailed as error:
                 what, lines = "The local stack", str(error).splitlines()
                 checks.append(
@@ -122,14 +131,17 @@ def gate(
                 )
             checks += [check.result() for check in declared]
             checks += filter(None, [run.handlers_reached])
+            if fingerprint(project.config, project.folder) != code:
+                checks.append(EDITED)
             run.notes.append(TIMESCALE_NOTE.format(run.timescale))
         terminal.say("writing the report")
+        found = run.findings
         result = Report(
-            verdict=worst(part.verdict for parts in (run.criteria, checks) for part in parts),
-            criteria=run.criteria,
+            verdict=worst(part.verdict for parts in (found.criteria, checks) for part in parts),
+            criteria=found.criteria,
             checks=checks,
             notes=run.notes,
-            unused_permissions=sorted(run.unused_permissions or ()),
+            unused_permissions=sorted(found.unused_permissions or ()),
             seed=seed,
             only=None if only is None else [scenario.id for scenario in scenarios],
             sabotage=sabotage,
@@ -143,10 +155,15 @@ def gate(
             hardware=provenance.hardware(),
             versions=provenance.versions() | run.versions,
         )
-        report.write(result, run.plots, out)
+        report.write(result, found.plots, out)
     terminal.summary(result)
     terminal.print(f"Report: {out / 'report.html'}")
     sys.exit(EXIT_CODES[result.verdict])
+
+
+def _reproduce(given: dict[str, object], out: Path, scenario: Scenario) -> str:
+    # In a folder of its own, or it would overwrite the report that recommends it.
+    return command_line("gate", given | {"only": scenario.id, "out": out / scenario.id})
 
 
 def _chosen(only: str | None) -> list[Scenario]:

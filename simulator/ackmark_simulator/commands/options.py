@@ -1,7 +1,6 @@
 """What the commands that start a local stack share."""
 
 import shlex
-import signal
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -29,16 +28,3 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"cannot create {folder}: {error.strerror}") from None
-
-
-def interrupt_on_signal() -> None:
-    """SIGTERM and SIGHUP unwind as Ctrl-C does, and nothing interrupts that clean-up."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-    def interrupt(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, lambda *_: None)
-        raise KeyboardInterrupt
-
-    for number in numbers:
-        signal.signal(number, interrupt)

@@ -13,6 +13,8 @@ import psutil
 CORES_WANTED = 2
 LEAST_SHARE = 0.75
 """Of the cores wanted, or of all cores on a smaller machine."""
+GATE = psutil.Process()
+"""The second stack's process puts its parent here."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,13 +44,13 @@ class Reading:
 
 
 def read() -> Reading:
-    gate, cores = psutil.Process(), psutil.cpu_times(percpu=True)
+    cores = psutil.cpu_times(percpu=True)
     if psutil.LINUX:
-        allowed = gate.cpu_affinity()
+        allowed = GATE.cpu_affinity()
         cores = [core for n, core in enumerate(cores) if n in allowed] or cores
     busy = sum(core.user + core.nice + core.system + getattr(core, "steal", 0) for core in cores)
     ours = 0.0
-    for process in [gate, *gate.children(recursive=True)]:
+    for process in [GATE, *GATE.children(recursive=True)]:
         with suppress(psutil.Error):
             spent = process.cpu_times()
             ours += spent.user + spent.system + spent.children_user + spent.children_system

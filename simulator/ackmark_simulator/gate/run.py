@@ -33,6 +33,20 @@ class Progress(Protocol):
 
 
 @dataclass(kw_only=True)
+class Findings:
+    criteria: list[Criterion] = field(default_factory=list)
+    plots: dict[str, list[Plot]] = field(default_factory=dict)
+    unused_permissions: set[str] | None = None
+
+    def add(self, other: "Findings") -> None:
+        """Those of another stack."""
+        self.criteria = sorted(self.criteria + other.criteria, key=lambda criterion: criterion.id)
+        self.plots |= other.plots
+        known = [it.unused_permissions for it in (self, other) if it.unused_permissions is not None]
+        self.unused_permissions = set.intersection(*known) if known else None
+
+
+@dataclass(kw_only=True)
 class Run:
     seed: int
     budget: float
@@ -41,11 +55,11 @@ class Run:
     reproduce: Callable[[Scenario], str]
     sabotaged: bool = False
     """A sabotage must be caught by its own criterion, however little works."""
-    criteria: list[Criterion] = field(default_factory=list)
+    logs: str = "logs"
+    """The folder in `out` for the stack that is running, or is next."""
+    findings: Findings = field(default_factory=Findings)
     handlers_reached: Check | None = None
-    plots: dict[str, list[Plot]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    unused_permissions: set[str] | None = None
     timescale: float = 1
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -54,27 +68,26 @@ class Run:
         scenarios: Sequence[Scenario],
         project: Project,
         alteration: Alteration | None,
-        before_first: Callable[[], object],
+        before_each: Callable[[Scenario], object],
     ) -> None:
         waiting = list(scenarios)
         while waiting:
             self.progress.say("starting the local stack")
-            logs = self.out / (f"logs-{waiting[0].id}" if self.criteria else "logs")
+            logs = self.out / self.logs
             with LocalArena.start(project, logs, self.seed, alteration) as arena:
                 self.progress.say("sending one event of each type")
                 # Each scenario would only wait out its limits, for an hour in all.
                 if (problems := arena.warm_up()) and not self.sabotaged:
                     raise StartFailed("\n".join([*problems, f"The functions' logs are in {logs}."]))
-                before_first()
                 self._describe(arena)
                 denied: Counter[str] = Counter()
                 while waiting:
+                    before_each(waiting[0])
                     denied = self._local_trial(waiting.pop(0), arena, denied)
-                    if self.criteria[-1].verdict != "pass":
+                    if waiting and self.findings.criteria[-1].verdict != "pass":
+                        self.logs = f"logs-{waiting[0].id}"
                         break  # What it left behind must not be blamed on the next one.
-                unused = permissions.unused(arena.local)
-                earlier = self.unused_permissions
-                self.unused_permissions = unused if earlier is None else unused & earlier
+                self.findings.add(Findings(unused_permissions=permissions.unused(arena.local)))
 
     def deployed(self, scenarios: Sequence[Scenario], stack: Stack) -> None:
         self.progress.say("adding the gate's own keys")
@@ -86,7 +99,7 @@ class Run:
                 trial = self._trial(scenario, arena)
                 if scenario.deployed:
                     self._play(scenario.deployed, trial)
-                    self.plots[scenario.id] = [timeline.latency(trial)]
+                    self.findings.plots[scenario.id] = [timeline.latency(trial)]
                 else:
                     trial.notes.append("It needs faults that are not safe on a deployed stack.")
                 self._record(scenario, trial, [])
@@ -103,7 +116,9 @@ class Run:
             trial.demand_none("Events that a handler failed on", errors)
         now_denied = permissions.denied(arena.local)
         trial.demand_none("AWS calls that the declared roles denied", sorted(now_denied - denied))
-        self.plots[scenario.id] = trial.plots + timeline.plots(trial)
+        if any(check.verdict != "pass" for check in trial.checks):
+            trial.notes.append(f"The functions' logs are in {self.logs}/, beside this report.")
+        self.findings.plots[scenario.id] = trial.plots + timeline.plots(trial)
         self._record(scenario, trial, timeline.faults(trial))
         return now_denied
 
@@ -140,7 +155,7 @@ class Run:
             faults=faults,
             notes=trial.notes,
         )
-        self.criteria.append(criterion)
+        self.findings.criteria.append(criterion)
         self.progress.finished(criterion)
 
     def _describe(self, arena: LocalArena) -> None:

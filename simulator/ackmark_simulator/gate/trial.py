@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
@@ -157,3 +157,5 @@ class Scenario:
     local: Callable[[LocalTrial], None]
     deployed: Callable[[Trial[Arena]], None] | None = None
     """The part of it that is safe on a deployed stack."""
+    place: Literal["alone", "first stack", "second stack"] = "first stack"
+    """Alone, if it measures speed or fills the cores. The second stack is for long waits."""

@@ -59,6 +59,19 @@ def local_environment(caller: str = "operator", endpoint: str | None = None) -> 
     }
 
 
+def interrupt_on_signal() -> None:
+    """SIGTERM and SIGHUP unwind as Ctrl-C does, and nothing interrupts that clean-up."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+
+
 @cache
 def _reaper() -> IO[bytes]:
     script = str(Path(__file__).with_name("reaper.py"))

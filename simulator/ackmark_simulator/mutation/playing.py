@@ -39,4 +39,4 @@ def play(
         progress=_Quiet(finished),
         reproduce=lambda scenario: "",
     )
-    run.locally(scenarios, Project.load(None), alteration, lambda: None)
+    run.locally(scenarios, Project.load(None), alteration, lambda _: None)

@@ -71,4 +71,5 @@ SCENARIO = Scenario(
     name="deadlines",
     title="A function that is short of time leaves the rest to its next invocation.",
     local=run,
+    place="second stack",
 )

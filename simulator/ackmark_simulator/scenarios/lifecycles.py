@@ -30,4 +30,5 @@ SCENARIO = Scenario(
     name="lifecycles",
     title="State and money do not depend on delivery order.",
     local=run,
+    place="alone",
 )

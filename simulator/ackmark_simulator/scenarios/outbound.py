@@ -161,4 +161,5 @@ SCENARIO = Scenario(
     name="outbound",
     title="Each outbox message is delivered at least once, signed, and under one ID.",
     local=run,
+    place="second stack",
 )

@@ -88,4 +88,5 @@ SCENARIO = Scenario(
     name="poison",
     title="Repeated failure lands in the dead-letter queue and raises an alarm.",
     local=run,
+    place="second stack",
 )

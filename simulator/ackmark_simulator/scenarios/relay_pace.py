@@ -116,4 +116,5 @@ SCENARIO = Scenario(
     name="relay-pace",
     title="The relay starts at a commit, and neither floods its receiver nor waits on a few.",
     local=run,
+    place="second stack",
 )

@@ -143,4 +143,5 @@ SCENARIO = Scenario(
     name="replay",
     title="A replay applies what was ignored, once, and no receipt expires while it is needed.",
     local=run,
+    place="second stack",
 )

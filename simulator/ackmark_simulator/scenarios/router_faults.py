@@ -116,4 +116,5 @@ SCENARIO = Scenario(
     name="router-faults",
     title="An event stays in the intake queue until it has been read, archived and published.",
     local=run,
+    place="second stack",
 )

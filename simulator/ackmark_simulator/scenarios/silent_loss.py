@@ -66,4 +66,5 @@ SCENARIO = Scenario(
     name="silent-loss",
     title="Loss behind the ingress is detected and repairable.",
     local=run,
+    place="second stack",
 )

@@ -126,4 +126,5 @@ SCENARIO = Scenario(
     title="The acknowledgement is fast and does not depend on processing.",
     local=run,
     deployed=run_deployed,
+    place="alone",
 )

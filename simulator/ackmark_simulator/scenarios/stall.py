@@ -78,4 +78,5 @@ SCENARIO = Scenario(
     name="stall",
     title="Stalled progress pages and names the consumer; an ordinary burst does not.",
     local=run,
+    place="alone",
 )

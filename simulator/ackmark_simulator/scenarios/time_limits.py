@@ -187,4 +187,5 @@ SCENARIO = Scenario(
     name="time-limits",
     title="What hangs, crashes or stays down is tried again, and never counts as done.",
     local=run,
+    place="second stack",
 )
