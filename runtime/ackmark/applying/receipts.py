@@ -33,6 +33,10 @@ ON CONFLICT (consumer, source, event_id) DO UPDATE SET
         OR NOT receipt.reapplications @> excluded.reapplications
 RETURNING source, event_id, first_applied_at IS NOT NULL
 """
+# For an event that proves, once it is claimed, to have lost its handlers to an erasure.
+IGNORE = """
+UPDATE ackmark.receipts SET outcome = 'ignored' WHERE (consumer, source, event_id) = (%s, %s, %s)
+"""
 # Tells the triggers on tables of facts that this transaction settles what it appends. A stale plan
 # that was made for empty tables must still suit full ones, hence the rest.
 SETTLING = """
@@ -104,9 +108,13 @@ def apply(connection: Connection, consumer: Consumer, events: Sequence[Event]) -
         events = [replace(e, reapplied=True) if n in again else e for n, e in enumerate(events)]
         events = erased.without_erased(batch, salt, events)
         for n in sorted(distinct[source, id] for source, id, _ in claimed):
-            outcomes[n] = "applied" if handlers[n] else "ignored"
+            event = events[n]
+            left = consumer.handlers_for(event) if event.erased else handlers[n]
+            outcomes[n] = "applied" if left else "ignored"
+            if handlers[n] and not left and n not in again:
+                batch.execute(IGNORE, [consumer.name, event.source, event.id])
             # Alone, as after its batch has failed, an error must point at its own statement.
-            tx = Transaction(batch, events[n], pipelined=len(events) > 1)
-            for handler in consumer.handlers_for(events[n]) if events[n].erased else handlers[n]:
-                handler(events[n], tx)
+            tx = Transaction(batch, event, pipelined=len(events) > 1)
+            for handler in left:
+                handler(event, tx)
     return outcomes

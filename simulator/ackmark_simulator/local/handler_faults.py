@@ -40,6 +40,7 @@ Effect = Literal[
     "crawl",
     # Those above come after the real handler has written. These replace or alter it.
     "ignore",
+    "take it by type",
     "expect a reapplication",
     "append as the last release did",
 ]
@@ -96,7 +97,7 @@ def install(file: str) -> None:
             return land(f"{instead} {consumer.name}") if event.reapplied else None
         with _unsettled(tx) if instead == "append as the last release did" else nullcontext():
             handler(event, tx)
-        if effect := effect_on(consumer.name, event):
+        if (effect := effect_on(consumer.name, event)) and effect != "take it by type":
             land(f"{effect} {consumer.name}", event_id=event.id)
             _misbehave(effect, event, tx)
             while effect == effect_on(consumer.name, event) == "hang":
@@ -108,8 +109,9 @@ def install(file: str) -> None:
             sighting = Sighting(consumer.name, event.source, event.id, content_of(event))
             with sightings.open("ab") as lines:
                 lines.write(msgspec.json.encode(sighting) + b"\n")
-        if effect_on(consumer.name, event) == "ignore":
-            land(f"ignore {consumer.name}", event_id=event.id)
+        effect = effect_on(consumer.name, event)
+        if effect == "ignore" or (effect == "take it by type" and event.erased):
+            land(f"{effect} {consumer.name}", event_id=event.id)
             return []
         return [partial(faulty, consumer, handler) for handler in stock(consumer, event)]
 

@@ -64,6 +64,7 @@ SABOTAGES = {
     "payload-logged": _broken("AC-061", "ingress:log_payloads"),
     "random-message-ids": _broken("AC-062", "consumer:name_messages_at_random"),
     "erasure-forgotten": _broken("AC-064", "router:forget_erasures"),
+    "skipped-event-called-applied": _broken("AC-064", "consumer:call_skipped_events_applied"),
 }
 
 

@@ -190,3 +190,7 @@ def let_the_relay_sleep() -> None:
 def name_messages_at_random() -> None:
     emit = Batch.emit
     patch.object(Batch, "emit", lambda *given, key: emit(*given, key=os.urandom(8).hex())).start()
+
+
+def call_skipped_events_applied() -> None:
+    patch.object(receipts, "IGNORE", f"{receipts.IGNORE} AND false").start()

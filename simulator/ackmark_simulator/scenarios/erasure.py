@@ -1,7 +1,6 @@
 """AC-064. Whose an event is follows the table in docs/erasing.md."""
 
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 from random import Random
 
@@ -57,7 +56,7 @@ def run(trial: LocalTrial) -> None:
     ]
     arena.surveillance.erased |= {(event.source, event.id) for event in theirs.values()}
 
-    _erase_in_the_queue(trial, _charge(sender, seller_id=QUEUED), erasures)
+    _erase_in_the_queue(trial, sender, erasures)
     trial.say("the record of erasures is damaged")
     s3.put_object(Bucket=bucket, Key=KEY, Body=b"{")
     time.sleep(arena.stack.outputs.timings.archive_lag / 4)  # A router's copy is no older.
@@ -97,6 +96,8 @@ def run(trial: LocalTrial) -> None:
         parking.release(parked)
     trial.demand_that("What is parked is emptied too", parked and parked.body == ERASED_BODY)
     trial.need_landed(read)
+    # Or a later repair would carry these erasures out, and delete what the checker counts.
+    s3.put_object(Bucket=bucket, Key=KEY, Body=msgspec.json.encode(erasures))
 
 
 def _events(
@@ -123,23 +124,23 @@ def _charge(sender: PaymentsSender, **changes: object) -> Notification:
     return replace(event, payload=event.payload | {"data": event.payload["data"] | changes})
 
 
-def _erase_in_the_queue(trial: LocalTrial, event: Notification, erasures: Erasures) -> None:
+def _erase_in_the_queue(trial: LocalTrial, sender: PaymentsSender, erasures: Erasures) -> None:
     """Only the consumers' copy of the record knows of it, as when the router had already run."""
-    trial.say("an erasure overtakes a queued event")
+    trial.say("an erasure overtakes queued events")
     arena = trial.arena
-    arena.surveillance.erased_in_queue.add((event.source, event.id))
-    with ExitStack() as faults:
-        for name, consumer in arena.loaded.items():
-            with arena.connect(name) as database:
-                database.execute(
-                    "INSERT INTO ackmark.erasures VALUES (%s, %s) ON CONFLICT DO NOTHING",
-                    [erasures.of_person(QUEUED), erasures.salt],
-                )
-            if not consumer.built_in:
-                # Its handler may be skipped, which the checker would take for a lost effect.
-                faults.enter_context(arena.faults.handler(name, "ignore", event.id))
-        trial.courier.send([event])
+    events = [_charge(sender, seller_id=QUEUED) for _ in range(2)]
+    arena.surveillance.erased_in_queue |= {(event.source, event.id) for event in events}
+    for name in arena.consumers:
+        with arena.connect(name) as database:
+            database.execute(
+                "INSERT INTO ackmark.erasures VALUES (%s, %s) ON CONFLICT DO NOTHING",
+                [erasures.of_person(QUEUED), erasures.salt],
+            )
+    # A handler for a type is skipped, so the receipt must not say that it was applied.
+    with arena.faults.handler("accounting", "take it by type", events[1].id) as skipped:
+        trial.courier.send(events)
         arena.drain()
+    trial.need_landed(skipped)
 
 
 SCENARIO = Scenario(

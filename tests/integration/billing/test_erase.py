@@ -1,5 +1,6 @@
 """`ackmark erase`, with a real router, a versioned bucket and the built-in consumers."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -243,5 +244,25 @@ def test_a_handler_for_a_type_is_not_given_an_erased_event(shop, tables):
     [key] = shop.rig.archive.keys("")
     archived = [Event.of(decode_envelope(each.encode())) for each in shop.rig.archive.read(key)]
     for consumer.name, events in (("queued", queued), ("replayed", archived)):
-        receipts.apply(tables.connection, consumer, events)
+        assert receipts.apply(tables.connection, consumer, events) == ["ignored", "applied"]
+        assert outcomes(tables, consumer) == ["applied", "ignored"]
     assert seen == ["ch_bob", "ch_bob"]
+
+
+def outcomes(tables, consumer):
+    query = "SELECT outcome FROM ackmark.receipts WHERE consumer = %s ORDER BY 1"
+    return [outcome for (outcome,) in tables.connection.execute(query, [consumer.name])]
+
+
+@pytest.mark.parametrize("earlier", ["applied", "ignored"])
+def test_a_replay_that_an_erasure_overtakes_leaves_the_outcome_as_it_was(shop, tables, earlier):
+    [event] = shop.route(anns_charge())
+    consumer, runs = Consumer("own"), []
+    consumer.on("*" if earlier == "applied" else "another.type")(lambda *_: None)
+    receipts.apply(tables.connection, consumer, [event])
+    shop.erase()
+    consumer.on("*")(lambda event, _: runs.append(event.id))
+
+    again = dataclasses.replace(event, replayed=True, reapplication="once-more")
+    assert receipts.apply(tables.connection, consumer, [again]) == ["ignored"]
+    assert (outcomes(tables, consumer), runs) == ([earlier], [])
