@@ -56,7 +56,7 @@ def measure(out: Path, seed: int) -> None:
     parts.mkdir(parents=True)
     os.environ[probe.FOLDER] = str(parts)
     sources = delivery_path()
-    seconds = {}
+    seconds, declared, fired = {}, set[str](), set[str]()
 
     def announce(name: str) -> None:
         (draft := parts / "draft").write_text(name)
@@ -66,6 +66,9 @@ def measure(out: Path, seed: int) -> None:
         def story(trial: LocalTrial) -> None:
             announce(scenario.id)
             scenario.local(trial)
+            watcher = trial.arena.local.watcher
+            declared.update(alarm.name for alarm in watcher.alarms)
+            fired.update(notice.alarm for notice in watcher.notices if notice.state == "ALARM")
 
         return replace(scenario, local=story)
 
@@ -79,6 +82,7 @@ def measure(out: Path, seed: int) -> None:
     announce(START_UP)
     probed = Alteration(probe=f"{probe.__name__}:start", tools=("coverage",))
     play(list(map(announced, SCENARIOS)), probed, seed=seed, logs=out, finished=finished)
+    click.echo(f"Alarms that never fired: {', '.join(sorted(declared - fired))}")
     lines = _combine(parts, out / "data")
     (out / "reach.json").write_bytes(msgspec.json.encode(Reach(sources, lines, seconds)))
 
