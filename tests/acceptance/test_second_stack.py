@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -33,7 +34,7 @@ def gate_with_both_stacks_up(folder):
             finally:
                 gate.kill()
         eventually(lambda: not any(map(is_alive, children)))
-        assert [name for name in os.listdir(temporary) if name.startswith("ackmark-")] == []
+        assert list(Path(temporary).glob("ackmark-*")) == []
 
 
 def is_alive(process):

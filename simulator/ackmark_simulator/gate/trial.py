@@ -7,6 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 import msgspec
 
+from ackmark.telemetry import Metric
 from ackmark_simulator import checker
 from ackmark_simulator.gate import machine
 from ackmark_simulator.gate.arena import Arena, wait_for
@@ -87,6 +88,15 @@ class Trial(Generic[A]):
         paged = wait_for(lambda: self.arena.has_paged(alarm, self.started), ALARM_SECONDS)
         said = "a notice" if paged else "none"
         self.demand(f"The alarm {alarm} on the alert topic", "a notice", said, paged)
+
+    def demand_no_heartbeat(self: "Trial[LocalArena]", fault: Fault) -> None:
+        """Its silence is what tells of a monitor that cannot see. One run may have been ending."""
+        self.arena.local.watcher.tick()
+        beats = self.arena.metric(Metric.MONITOR_HEARTBEAT, fault.start)
+        during = sum(at < (fault.end or time.time()) for at, _ in beats)
+        self.demand(
+            f"The monitor's heartbeats during: {fault.name}", "at most 1", during, during < 2
+        )
 
     def need(self, what: str, limit: object, measured: object, holds: object) -> None:
         """The scenario proves nothing if this does not hold."""

@@ -41,9 +41,16 @@ Effect = Literal[
     # Those above come after the real handler has written. These replace or alter it.
     "ignore",
     "take it by type",
+    "tell of a hasty commit",
     "expect a reapplication",
     "append as the last release did",
 ]
+HARMLESS = ("take it by type", "tell of a hasty commit")
+"""To a handler that runs."""
+HASTY = """
+SELECT 1 FROM pg_settings WHERE (name, setting) = ('synchronous_commit', 'off')
+    AND source NOT IN ('configuration file', 'command line')
+"""
 
 
 class HandlerFault(Struct, frozen=True, kw_only=True):
@@ -95,9 +102,11 @@ def install(file: str) -> None:
         instead = effect_on(consumer.name, event)
         if instead == "expect a reapplication":
             return land(f"{instead} {consumer.name}") if event.reapplied else None
+        if instead == "tell of a hasty commit" and tx.execute(HASTY).fetchone():
+            land(f"{instead} {consumer.name}")
         with _unsettled(tx) if instead == "append as the last release did" else nullcontext():
             handler(event, tx)
-        if (effect := effect_on(consumer.name, event)) and effect != "take it by type":
+        if (effect := effect_on(consumer.name, event)) and effect not in HARMLESS:
             land(f"{effect} {consumer.name}", event_id=event.id)
             _misbehave(effect, event, tx)
             while effect == effect_on(consumer.name, event) == "hang":

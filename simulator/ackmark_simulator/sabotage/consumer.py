@@ -194,3 +194,10 @@ def name_messages_at_random() -> None:
 
 def call_skipped_events_applied() -> None:
     patch.object(receipts, "IGNORE", f"{receipts.IGNORE} AND false").start()
+
+
+def forget_what_has_no_delay() -> None:
+    def dispatch(self: Dispatcher, messages: Sequence[Message], deadline: float) -> Delays:
+        return {m: delay for m, delay in _dispatch(self, messages, deadline).items() if delay}
+
+    patch.object(Dispatcher, "dispatch", dispatch).start()

@@ -7,7 +7,10 @@ from contextlib import closing, suppress
 from typing import Any
 from unittest.mock import patch
 
+from botocore.exceptions import ReadTimeoutError
+
 from ackmark.aws.clients import client, local_session
+from ackmark.aws.direct_sqs import DirectSqs
 from ackmark.envelope import Envelope
 from ackmark.errors import DependencyError, Refused
 from ackmark.functions import ingress as function
@@ -110,3 +113,28 @@ def log_payloads() -> None:
         _append(self, envelope)
 
     patch.object(intake.Intake, "append", append).start()
+
+
+def remember_proofs() -> None:
+    """To spare the check when a sender repeats itself."""
+    known: dict[object, Authenticated] = {}
+
+    def recall(real: Authenticator, headers: Headers, body: bytes) -> Authenticated:
+        key = real, body, headers.get("stripe-signature", "")
+        if not (key[2] and key in known):
+            known[key] = real(headers, body)
+        return known[key]
+
+    _authenticate_by(recall)
+
+
+def take_silence_as_stored() -> None:
+    send = DirectSqs.send
+
+    def hope(self: DirectSqs, messages: list[bytes]) -> dict[str, Any]:
+        try:
+            return send(self, messages)
+        except ReadTimeoutError:
+            return {"Successful": [{"Id": str(n)} for n in range(len(messages))]}
+
+    patch.object(DirectSqs, "send", hope).start()

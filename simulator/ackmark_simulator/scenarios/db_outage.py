@@ -21,6 +21,10 @@ STOPPED_SECONDS = 5
 
 def run(trial: LocalTrial) -> None:
     arena, faults = trial.arena, trial.arena.faults
+    # The crash below would catch such a commit only by luck.
+    with faults.handler("accounting", "tell of a hasty commit") as hasty:
+        trial.courier.send(events := [arena.event_for("accounting")])
+        wait_for(lambda: not arena.lacking("accounting", events), 10)
     with arena.everyday_load(RATE), ExitStack() as later:
         trial.say("Postgres fails over")
         with faults.failed_over_database() as failed_over:
@@ -43,6 +47,8 @@ def run(trial: LocalTrial) -> None:
 
     trial.judge()
     trial.demand_none("Dead letters", (f"{n} in {q}" for q, n in arena.dead_letters().items()))
+    trial.demand("Commits that did not wait for the disk", "none", hasty.landed, not hasty.landed)
+    trial.demand_no_heartbeat(stopped)
     trial.demand_that("An operator's question and a migration meanwhile get an error", not answered)
     trial.demand_none(
         "Functions that kept a connection after it had turned read-only",

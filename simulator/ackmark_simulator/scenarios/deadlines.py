@@ -38,6 +38,11 @@ def run(trial: LocalTrial) -> None:
             came_back = wait_for(lambda: consumer.landed >= 2, 10)
             tries, seconds = consumer.landed, time.monotonic() - began
             untouched = arena.lacking(CONSUMER, [event])
+            # A batch that fails is tried one by one, and there is no time for the last of them.
+            batch = [arena.event_for(CONSUMER) for _ in range(5)]
+            with faults.handler(CONSUMER, "defer", batch[-1].id) as deferring:
+                arena.send_as_one_batch(CONSUMER, batch)
+                wait_for(lambda: deferring.landed, 10)
 
         trial.say("the Play API is silent for longer than the router can wait")
         with (
@@ -63,7 +68,7 @@ def run(trial: LocalTrial) -> None:
         "yes" if published else "no",
         published,
     )
-    trial.need_landed(relay, consumer, router, silent)
+    trial.need_landed(relay, consumer, deferring, router, silent)
 
 
 SCENARIO = Scenario(

@@ -1,14 +1,16 @@
 """AC-056."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from ackmark.oncall.keys import list_keys, restore_key, retire_key
 from ackmark_simulator.delivery import Patience
 from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.stores import Notification, Request, Sender
+from ackmark_simulator.stores.apple.sender import AppleSender
 from ackmark_simulator.stores.google.sender import GoogleSender
 
 ONCE = Patience(timeout=20, attempts=1)
@@ -24,7 +26,7 @@ def run(trial: LocalTrial) -> None:
     unanswered: list[Notification] = []
 
     trial.say("Secrets Manager is down for longer than a key list may be used")
-    with arena.failing("ingress", "secretsmanager:*") as no_secrets:
+    with arena.failing("ingress", "secretsmanager:*") as no_secrets, _only_refusals(trial):
         for version in active:
             retire_key(stack, source, version, even_if_last=True, wait=False)
         time.sleep(stack.outputs.timings.key_max_age)
@@ -47,6 +49,24 @@ def run(trial: LocalTrial) -> None:
     trial.courier.send(unanswered)
     trial.judge()
     trial.need_landed(no_secrets, no_jwks, killed)
+
+
+@contextmanager
+def _only_refusals(trial: LocalTrial) -> Iterator[None]:
+    """Meanwhile, the App Store moves to a root that the source does not trust."""
+    apple = trial.arena.sender(AppleSender)
+    [forgery] = [each for each in apple.forgeries() if each.name == "untrusted chain"]
+    alarm = f"{apple.source}-verification"
+
+    def is_alarmed() -> bool:
+        trial.courier.send_as(forgery.notification, forgery.request, forged=True, patience=ONCE)
+        return trial.arena.has_paged(alarm, trial.started)
+
+    with ThreadPoolExecutor(1) as threads:
+        refusing = threads.submit(wait_for, is_alarmed, 10, poll=0.3)
+        yield
+    refusing.result()
+    trial.demand_alarm(alarm)
 
 
 def _knock(trial: LocalTrial, when: str, senders: Iterable[Sender]) -> list[Notification]:

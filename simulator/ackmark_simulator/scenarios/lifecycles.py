@@ -2,6 +2,7 @@
 
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.lifecycles import plan
+from ackmark_simulator.scenarios import fraud_cases
 
 LIFECYCLES = 200
 
@@ -17,6 +18,7 @@ def run(trial: LocalTrial) -> None:
     arena.drain()
     differences = arena.differences(lives)
     trial.demand_none(f"Differences from the books of {lives.lifecycles} lifecycles", differences)
+    fraud_cases.open_cases(trial)
     trial.judge()
     repeats = len(trial.attempts) - len({attempt.identity for attempt in trial.attempts})
     trial.need(

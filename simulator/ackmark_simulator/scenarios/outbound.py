@@ -5,14 +5,21 @@ import hmac
 import json
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from ackmark.oncall.keys import add_key
 from ackmark_simulator.gate.arena import wait_for
+from ackmark_simulator.gate.local_arena import LocalArena
+from ackmark_simulator.gate.messages import misreported
 from ackmark_simulator.gate.outboxes import Outbox
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
-from ackmark_simulator.stores import KeyedSender
+from ackmark_simulator.stores import KeyedSender, Notification
+from ackmark_simulator.stores.payments.sender import PaymentsSender
 from ackmark_simulator.stores.receiver import RETRY_AFTER_SECONDS, Answer, Offer
+from ackmark_simulator.stores.stripe.sender import StripeSender
 
 RELAYED = "notifications"
 WORTH_A_RETRY: list[Answer] = [300, 307, 400, 401, 404, 429, 500, 503, "drop"]
@@ -34,11 +41,23 @@ def run(trial: LocalTrial) -> None:
 
     trial.say("retrying what was given up")
     arena.command("outbox", "retry", RELAYED)
+    trial.courier.send(_with_long_numbers(arena) + arena.events(len(arena.senders)))
     trial.judge()
     for each in everyones:
         each.settle()
     _judge_deliveries(trial, everyones)
+    trial.demand_none(
+        "Messages that are missing, unwanted, or not true to their event",
+        misreported(arena, trial.started),
+    )
     trial.demand_none("Given-up messages not delivered by a retry", given_up - outbox.taken())
+
+
+def _with_long_numbers(arena: LocalArena) -> list[Notification]:
+    stripe, payments = arena.sender(StripeSender), arena.sender(PaymentsSender)
+    rate = {"rate": msgspec.Raw(b"0.1000000000000000055")}
+    events = [stripe.event("invoice.upcoming"), stripe.charge(), payments.charge()]
+    return [replace(event, payload=event.payload | rate) for event in events]
 
 
 def _answer_badly(trial: LocalTrial, outbox: Outbox) -> set[str]:

@@ -7,6 +7,7 @@ from ackmark_simulator.gate.config import UNPROCESSED, with_every_processor
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 
 BOOKED = "SELECT 1 FROM ackmark.ledger_entries WHERE event_id = %s"
+OWED = "SELECT 1 FROM ackmark.outstanding WHERE consumer = 'fraud' AND source = %s"
 
 
 def run(trial: LocalTrial) -> None:
@@ -42,8 +43,11 @@ def run(trial: LocalTrial) -> None:
     arena.local.redeploy(with_every_processor(dict(arena.local.config)))
     # That deployment's old code may still take one, and leave its payment to be settled.
     with arena.faults.handler("accounting", "append as the last release did", events[1].id):
-        arena.command("parked", "replay", UNPROCESSED)
+        with arena.faults.frozen("fraud"), arena.connect("fraud") as database:
+            arena.command("parked", "replay", UNPROCESSED)
+            owed = wait_for(lambda: database.execute(OWED, [UNPROCESSED]).fetchone(), 10)
         outcomes = trial.judge().found["accounting"].outcomes()
+    trial.demand_that("The monitor sees that a consumer lacks a replayed event", owed)
     if arena.loaded["accounting"] is accounting.consumer:
         with arena.connect("accounting") as database:
             settled = wait_for(lambda: database.execute(BOOKED, [events[1].id]).fetchone(), 10)

@@ -1,10 +1,12 @@
 """AC-055."""
 
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
+from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.local.faults import Fault
@@ -23,6 +25,7 @@ def run(trial: LocalTrial) -> None:
     with arena.faults.store("ocsp", 503) as no_ocsp:
         struck = [no_ocsp, *_break_aws(trial)]
     arena.drain()
+    began = time.time()
     struck += _break_play(trial, purchases)
     owe_parts(trial, purchases[1:])
 
@@ -35,6 +38,10 @@ def run(trial: LocalTrial) -> None:
     )
     trial.demand_none("Dead letters", arena.dead_letters())
     trial.demand_alarm("router-publish")
+    trial.demand_that(
+        "The age of events that wait for the Play API is reported",
+        arena.metric(Metric.DEFERRED_AGE, began),
+    )
     trial.need_landed(*struck)
 
 
@@ -70,12 +77,13 @@ def _break_aws(trial: LocalTrial) -> list[Fault]:
         wait_for(lambda: no_backoff.landed >= BOTH_TRIES, 15)
     unarchived = _meet(trial, arena.failing("router", "s3:PutObject"), mix(), BOTH_TRIES)
     unheard = _meet(trial, arena.failing("router", "sns:Publish*", "lose-reply"), mix(), 1)
+    unsent = _meet(trial, arena.failing("router", "sns:Publish*", "drop"), mix(), BOTH_TRIES)
     trial.say("killing the router between the archive and the topic")
     with arena.failing("router", "sns:Publish*", "hang") as holding:
         trial.courier.send(mix())
         wait_for(lambda: holding.landed, 15)
         killed = arena.faults.kill("router")
-    return [entries, refused, no_backoff, unarchived, unheard, holding, killed]
+    return [entries, refused, no_backoff, unarchived, unheard, unsent, holding, killed]
 
 
 def _break_play(trial: LocalTrial, purchases: list[Notification]) -> list[Fault]:

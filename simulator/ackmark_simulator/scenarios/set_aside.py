@@ -17,6 +17,7 @@ from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.local_arena import LocalArena
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.local.handler_faults import ROUTER
+from ackmark_simulator.scenarios.large_events import KIB, padded
 from ackmark_simulator.scenarios.router_faults import owe_parts
 from ackmark_simulator.stores import Notification, Request
 from ackmark_simulator.stores.apple.sender import AppleSender, Signer
@@ -81,15 +82,24 @@ def run(trial: LocalTrial) -> None:
     beats = wait_for(lambda: arena.total(Metric.MONITOR_HEARTBEAT, planted + 1), 10)
     trial.demand_that("The monitor goes on past a stray object in the archive", beats)
     arena.stack.client("s3").delete_object(Bucket=arena.stack.outputs.bucket, Key=STRAY_OBJECT)
-    for alarm in ["intake-dlq", f"{READER}-dlq", f"{arena.sender(StripeSender).source}-parked"]:
+    parking_alarms = sorted({f"{event.source}-parked" for event, _ in unreadable.values()})
+    for alarm in ["intake-dlq", f"{READER}-dlq", *parking_alarms]:
         trial.demand_alarm(alarm)
     for envelope in filter(None, parked.values()):
         parking.release(envelope)
     for url in strays:
         arena.stack.client("sqs").purge_queue(QueueUrl=url)
 
+    stripe = arena.sender(StripeSender)
+    thin = stripe.event("v1.billing.meter.no_meter_found")
+    thin = replace(thin, payload=thin.payload | {"type": "v1.charge.succeeded"})
+    trial.courier.send([thin, stripe.charge()])
     _read_in_part(trial, parking)
     trial.judge()
+    forms = {value for _, value in arena.metric(Metric.THIN, trial.started, Source=stripe.source)}
+    trial.demand_that(
+        "Stripe's thin events count for their alarm, and others against", len(forms) > 1
+    )
     trial.need_landed(no_parking, no_intake_dlq, no_reader_dlq)
 
 
@@ -108,7 +118,8 @@ def _unreadable(arena: LocalArena) -> Unreadable:
         data["signedTransactionInfo"] = signer.jws(data["signedTransactionInfo"] | changes)
         return event, apple.sign(event)
 
-    priceless, nameless, foreign, late = (s.charge() for s in (stripe, stripe, play, apple))
+    nameless, foreign, late = (sender.charge() for sender in (stripe, play, apple))
+    priceless = padded(stripe, 300 * KIB)
     priceless.payload["data"]["object"]["amount"] = priceless.payload["data"]["object"]["id"]
     foreign.payload["packageName"] += ".other"
     authority, stranger = arena.local.identity.authority, Authority.create()
@@ -117,7 +128,7 @@ def _unreadable(arena: LocalArena) -> Unreadable:
     return {
         "not JSON": raw(b"\xff" + stripe.sign(stripe.charge()).body),
         "no ID": raw(stripe.sign(replace(nameless, payload=nameless.payload | {"id": 7})).body),
-        "an amount that is no number": (priceless, stripe.sign(priceless)),
+        "a large one, whose amount is no number": (priceless, stripe.sign(priceless)),
         "another Android package": (foreign, play.sign(foreign)),
         "a transaction that a stranger signed": nested(Signer(stranger, stranger.new_leaf())),
         "a transaction of another app": nested(apple.signer, bundleId="com.example.other"),

@@ -3,16 +3,19 @@
 import time
 from collections import Counter
 
+from ackmark_simulator.delivery import Patience
 from ackmark_simulator.gate.arena import Arena, wait_for
 from ackmark_simulator.gate.trial import LocalTrial, Scenario, Trial
 from ackmark_simulator.local.emulator.control import AwsFault, Effect
 
 RATE = 20
+UNTIL_ANSWERED = Patience(timeout=25, attempts=1)
 PHASES: list[tuple[Effect, float, float]] = [
     # Effect, the share of calls that it strikes, and seconds.
     ("refuse", 1, 1),
     ("fail-entries", 0.6, 1),
     ("lose-reply", 1, 1),
+    ("drop", 1, 0.4),
     ("hang", 1, 2.5),
 ]
 
@@ -44,6 +47,12 @@ def run(trial: LocalTrial) -> None:
             struck += [holding, faults.kill("ingress")]
         time.sleep(0.3)
 
+    trial.say("SQS is silent for as long as the ingress will wait")
+    with faults.aws(on_sends("hang")) as silent:
+        [status] = trial.courier.send(events := arena.events(1), patience=UNTIL_ANSWERED)
+    if status != 200:
+        trial.courier.send(events)
+
     trial.judge()
     answers = Counter(attempt.status for attempt in trial.attempts)
     trial.demand(
@@ -52,7 +61,7 @@ def run(trial: LocalTrial) -> None:
         ", ".join(f"{status or 'none'} ({n} times)" for status, n in answers.most_common()),
         answers.keys() <= {200, 503, None},
     )
-    trial.need_landed(*struck)
+    trial.need_landed(*struck, silent)
 
 
 def run_deployed(trial: Trial[Arena]) -> None:

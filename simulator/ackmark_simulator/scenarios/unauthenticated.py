@@ -6,10 +6,13 @@ from dataclasses import replace
 import urllib3
 
 from ackmark.settings import SMOKE_SOURCE
+from ackmark.telemetry import Metric
 from ackmark_simulator.delivery import Patience
 from ackmark_simulator.gate.arena import Arena
 from ackmark_simulator.gate.config import UNPROCESSED
 from ackmark_simulator.gate.trial import LocalTrial, Scenario, Trial
+from ackmark_simulator.scenarios import reused_credentials
+from ackmark_simulator.scenarios.large_events import BODY_LIMIT
 from ackmark_simulator.stores import Forgery, Request, edges
 from ackmark_simulator.stores.apple.sender import AppleSender
 from ackmark_simulator.stores.google.sender import GoogleSender
@@ -23,16 +26,20 @@ UNKNOWN_KEYS = 10
 def run(trial: LocalTrial) -> None:
     arena = trial.arena
     intake = arena.stack.outputs.intake_queue_url
-    sent_before = arena.queue(intake).sent
-
-    forgeries = forge(trial)
-    _try_other_doors(trial)
-    _try_the_edges(trial)
-    _name_unknown_keys(trial)
+    with reused_credentials.expiring_credentials(trial):
+        sent_before, earlier = arena.queue(intake).sent, len(trial.attempts)
+        forgeries = forge(trial)
+        _try_other_doors(trial)
+        _try_the_edges(trial)
+        reused_credentials.reuse_signatures(trial)
+        reused_credentials.forge_first(trial)
+        _name_unknown_keys(trial)
     _judge(trial, forgeries)
 
+    paging = arena.total(Metric.UNAVAILABLE, trial.started)
+    trial.demand("Strangers' requests that count towards an alarm", "none", paging, not paging)
     sends = arena.queue(intake).sent - sent_before
-    genuine = sum(not attempt.forged for attempt in trial.attempts)
+    genuine = sum(not attempt.forged for attempt in trial.attempts[earlier:])
     trial.demand("Sends to the intake queue", f"{genuine}, the genuine", sends, sends <= genuine)
     logs = b"".join(function.log.read_bytes() for function in arena.local.functions.values())
     trial.demand_none(
@@ -42,11 +49,12 @@ def run(trial: LocalTrial) -> None:
 
 
 def _try_other_doors(trial: LocalTrial) -> None:
-    """Requests that are well signed, but not for the source that they are sent to."""
+    """Requests that the source that they are sent to cannot take, however well signed."""
     arena, urls = trial.arena, trial.arena.stack.outputs.hook_urls
     stripe, payments = arena.sender(StripeSender), arena.sender(PaymentsSender)
+    trial.courier.send_as(event := stripe.charge(), accepted := stripe.sign(event))
     doors = {
-        "another source of the same kind": (urls[UNPROCESSED], stripe.sign(stripe.charge()), 401),
+        "another source of the same kind": (urls[UNPROCESSED], accepted, 401),
         "a source with no key": (urls[SMOKE_SOURCE], payments.sign(payments.charge()), 401),
         "the same, under an empty key": (
             urls[SMOKE_SOURCE],
@@ -54,13 +62,14 @@ def _try_other_doors(trial: LocalTrial) -> None:
             401,
         ),
         "no such source": (f"{stripe.url}-unknown", stripe.sign(stripe.charge()), 404),
+        "too large": (stripe.url, Request({}, b" " * (BODY_LIMIT + 1)), 413),
     }
     wrong = []
     for name, (url, request, wanted) in doors.items():
         reply = urllib3.request("POST", url, headers=request.headers, body=request.body, timeout=30)
         if reply.status != wanted:
             wrong.append(f"{name}: {reply.status}")
-    trial.demand_none("Requests to the wrong source that were not refused", wrong)
+    trial.demand_none("Misdirected or oversize requests that were not refused", wrong)
 
 
 def _try_the_edges(trial: LocalTrial) -> None:
@@ -78,6 +87,7 @@ def _try_the_edges(trial: LocalTrial) -> None:
         edges.Edge("a time that is no number", other, timeless),
         *edges.of_shared_secret(arena.sender(StripeSender), "Stripe-Signature"),
         *edges.of_shared_secret(payments, "webhook-signature"),
+        *edges.with_two_times(arena.sender(StripeSender), payments),
         *edges.of_google(arena.sender(GoogleSender)),
         *edges.of_apple(arena.sender(AppleSender), arena.local.identity.authority),
         *edges.garbled(arena.senders.values()),

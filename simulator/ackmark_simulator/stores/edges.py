@@ -5,6 +5,7 @@ import copy
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import permutations, product
 from typing import Any, NamedTuple
 
 import jwt
@@ -53,13 +54,31 @@ def of_shared_secret(sender: KeyedSender, header: str) -> Iterator[Edge]:
         yield Edge(name, event, request, genuine)
 
 
+def with_two_times(stripe: KeyedSender, standard: KeyedSender) -> Iterator[Edge]:
+    """An old request, to which someone has added the present time."""
+    now = int(time.time())
+    for form in (f"t={now},{{}}", f"{{}},t={now}"):
+        request = stripe.sign_at(now - 3600, event := stripe.charge())
+        request.headers["Stripe-Signature"] = form.format(request.headers["Stripe-Signature"])
+        yield Edge("a second time", event, request)
+    for signed, added in permutations(["webhook-timestamp", "svix-timestamp"]):
+        request = standard.sign_at(now - 3600, event := standard.charge())
+        times = {signed: request.headers["webhook-timestamp"], added: str(now)}
+        yield Edge(f"a fresh {added}", event, Request(request.headers | times, request.body))
+
+
 def of_google(play: GoogleSender) -> Iterator[Edge]:
     def with_header(**header: object) -> str:
         return _signed({"alg": "RS256", "kid": play.key.id} | header, play.claims(), play.key.key)
 
+    claims = play.claims()
     tokens = {
+        f"{name} {changed}": play.token(play.key, **{name: changed})
+        for name in ("email", "aud", "iss")
+        for changed in _near(claims[name])
+    } | {
         "a token that never expires": play.token(exp=None),
-        "a token for several audiences": play.token(aud=[play.claims()["aud"], "another"]),
+        "a token for several audiences": play.token(aud=[claims["aud"], "another"]),
         "a key ID that is no text": with_header(kid=[play.key.id]),
         "a critical extension": with_header(crit=["exp"]),
     }
@@ -99,6 +118,24 @@ def of_apple(apple: AppleSender, authority: Authority) -> Iterator[Edge]:
     event = apple.charge()
     yield Edge("signed as the forgeries are", event, carrying(signed(event)), genuine=True)
     yield from _external_purchases(apple)
+    yield from _other_apps(apple)
+
+
+def _other_apps(apple: AppleSender) -> Iterator[Edge]:
+    """Apple signs for every app, in each environment, and names it in any of these sections."""
+    ours = apple.config["bundleId"]
+    named = [("data", other) for other in (*_near(ours), None)]
+    named += [(section, f"{ours}x") for section in ("summary", "appData")]
+    for (section, bundle_id), environment in product(named, ("Production", "Sandbox")):
+        event = copy.deepcopy(apple.event("TEST"))
+        app = event.payload.pop("data") | {"bundleId": bundle_id, "environment": environment}
+        event.payload[section] = {name: value for name, value in app.items() if value}
+        yield Edge(f"{section} of {bundle_id} in {environment}", event, apple.sign(event))
+
+
+def _near(name: str) -> list[str]:
+    """What a comparison of only a part of it would let through."""
+    return [f"x{name}", f"{name}x", name[1:], name[:-1]]
 
 
 def _external_purchases(apple: AppleSender) -> Iterator[Edge]:

@@ -13,7 +13,7 @@ Effect = Literal["refuse", "hang", "slow", "lose-reply", "fail-entries", "drop"]
 class AwsFault(Struct, frozen=True, kw_only=True):
     effect: Effect
     operation: str
-    """A pattern such as `sqs:SendMessage*`. `drop` is for `sns:Deliver`, to a queue."""
+    """A pattern such as `sqs:SendMessage*`. `sns:Deliver`, to a queue, can only be dropped."""
     caller: str = "*"
     """A pattern of function names. The operator's own calls never meet a fault."""
     resource: str = "*"

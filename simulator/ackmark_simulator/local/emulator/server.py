@@ -82,6 +82,8 @@ class Handler(BaseHTTPRequestHandler):
                     time.sleep(fault.seconds)
                 case "refuse":
                     return _error(call, 503, "ServiceUnavailable")
+                case "drop":
+                    return None
                 case "lose-reply":
                     self._moto(body)
                     return None

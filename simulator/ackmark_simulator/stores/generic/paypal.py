@@ -98,6 +98,7 @@ class PayPalSender(GenericSender):
             "altered body": lambda n: Request(self.sign(n).headers, body_of(n) + b" "),
             "another merchant's webhook": partial(self._request, webhook="ANOTHER"),
             "stale timestamp": partial(self._request, age=5 * DAY),
+            "future timestamp": partial(self._request, age=-DAY),
             "expired certificate": under(f"{HOST}{PATH}/CERT-expired"),
             "certificate of another name": under(f"{HOST}{PATH}/CERT-other-name"),
             "certificate from another host": under(f"{HOST}.invalid{PATH}/CERT-genuine"),

@@ -9,7 +9,7 @@ class PaymentsCustomer(Customer):
     currencies = (*Customer.currencies, "KWD", "BHD")
 
     def arrive(self) -> None:
-        self.account = self.new_id("seller")
+        self.account = self.new_id("seller" if self.seed % 4 else "händler_株式会社")
         self._repeats_seller = True
 
     def naming_the_seller_once(self) -> None:
