@@ -37,6 +37,7 @@ from ackmark_simulator.local.processes import scratch_folder
 from ackmark_simulator.local.provision import QUEUE
 from ackmark_simulator.local.stack import Alteration, LocalStack
 from ackmark_simulator.stores import Notification, senders_for
+from ackmark_simulator.stores.payments.sender import PaymentsSender
 from ackmark_simulator.stores.trust import KEY_VERSION
 from ackmark_stacks.config import parse_config
 from ackmark_stacks.project import Project
@@ -265,6 +266,11 @@ class LocalArena(Arena):
                     f" count: {describe(error)}"
                 ) from None
         return Found(receipts=receipts, effects=[row for row in effects if row[0] != PLANTED])
+
+    def payments_sender(self) -> PaymentsSender:
+        """One whose events move money."""
+        senders = self.senders.values()
+        return next(it for it in senders if isinstance(it, PaymentsSender) and it.repertoire)
 
     def differences(self, lives: Plan) -> list[str]:
         """From the simulator's books, for whichever of the two is still the built-in consumer."""

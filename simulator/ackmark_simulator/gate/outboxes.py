@@ -1,6 +1,7 @@
 """A consumer's outbox, beside what the receiver has been offered from it."""
 
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ackmark.consumer import BUILT_IN
+from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import Broken, wait_for
 from ackmark_simulator.gate.local_arena import PLANTED, LocalArena
 from ackmark_simulator.stores import Request
@@ -134,6 +136,11 @@ class Outbox:
 
     def given_up(self) -> set[str]:
         return self._ids("failed_at IS NOT NULL")
+
+    def said_overdue(self) -> float:
+        """By the monitor's latest run."""
+        points = self.arena.metric(Metric.OUTBOX_OVERDUE, time.time() - 5, Consumer=self.consumer)
+        return points[-1][1] if points else 0
 
     def finished(self) -> set[str]:
         """Those that the relay will not send again."""

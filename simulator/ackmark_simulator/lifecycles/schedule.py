@@ -44,8 +44,13 @@ class Plan:
         return books
 
 
-def plan(senders: Mapping[str, Sender], count: int, seed: int | str) -> Plan:
-    """`count` lives, drawn by chance and shared evenly among the senders."""
+def plan(
+    senders: Mapping[str, Sender], count: int, seed: int | str, *, named: bool = False
+) -> Plan:
+    """`count` lives, drawn by chance and shared evenly among the senders.
+
+    `named` adds every life that has a name, once for each kind of sender.
+    """
     if not senders:
         raise ConfigError("no source trusts the simulator; set `simulator: true` on one")
     billing = [(sender, sender.repertoire) for sender in senders.values() if sender.repertoire]
@@ -53,6 +58,8 @@ def plan(senders: Mapping[str, Sender], count: int, seed: int | str) -> Plan:
         raise ConfigError("no source that trusts the simulator carries payments or subscriptions")
     random = Random(f"stories/{seed}")
     stories = [(sender, lives.draw(random)) for sender, lives in islice(cycle(billing), count)]
+    kinds = {sender.kind: (sender, lives) for sender, lives in billing} if named else {}
+    stories += ((sender, it) for sender, lives in kinds.values() for it in lives.each(random))
     return plan_for(stories, seed)
 
 

@@ -35,6 +35,8 @@ SABOTAGES = {
     "handler-stores-nothing": _broken("AC-043", "ingress:answer_and_store_nothing"),
     "failed-entry-counted": _broken("AC-043", "ingress:count_failed_entries"),
     "dedupe-on-message-id": _broken("AC-044", "consumer:dedupe_on_message_id"),
+    "settled-without-locks": _broken("AC-044", "consumer:settle_without_locks"),
+    "settled-after-commit": _broken("AC-045", "consumer:settle_after_commit"),
     "receipt-before-write": _broken("AC-045", "consumer:commit_receipt_first"),
     "write-before-receipt": _broken("AC-045", "consumer:commit_write_first"),
     "delete-before-commit": _broken("AC-045", "consumer:delete_first"),

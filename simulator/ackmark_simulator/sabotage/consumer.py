@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from unittest.mock import patch
@@ -104,6 +105,24 @@ def commit_write_first() -> None:
         return _receipts_only(connection, consumer, events)
 
     _apply_by(apply)
+
+
+def settle_without_locks() -> None:
+    patch.object(Batch, "_lock", lambda self, sql, keys: self.execute("SELECT true")).start()
+
+
+def settle_after_commit() -> None:
+    open_batch = receipts.open_batch
+
+    @contextmanager
+    def in_two_steps(connection: Connection, consumer: Consumer) -> Iterator[Batch]:
+        with open_batch(connection, consumer) as first:
+            yield first
+            touched, first.touched = first.touched, {}
+        with open_batch(connection, consumer) as second:
+            second.touched = touched
+
+    patch.object(receipts, "open_batch", in_two_steps).start()
 
 
 def delete_first() -> None:

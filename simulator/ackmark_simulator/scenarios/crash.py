@@ -7,8 +7,10 @@ from typing import get_args
 
 from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
+from ackmark_simulator.lifecycles import plan_for
 from ackmark_simulator.local.faults import Fault, Moment
 from ackmark_simulator.stores import Notification
+from ackmark_simulator.stores.apple.sender import AppleSender
 
 
 def run(trial: LocalTrial) -> None:
@@ -21,7 +23,14 @@ def run(trial: LocalTrial) -> None:
                 name: event for name, event in zip(arena.consumers, turn, strict=True) if event
             }
             struck += _strike(trial, events, moment)
+    # Each is its customer's only event, so no later one can make up for a step that was skipped.
+    stories = [(arena.payments_sender(), "buy_once"), (arena.sender(AppleSender), "buy")]
+    lives = plan_for(stories, f"crash/{trial.seed}")
+    [payment], [subscription] = (customer.notifications for customer in lives.customers)
+    purchases = {"accounting": payment, "subscriptions": subscription}
+    struck += _strike(trial, purchases, "killed after commit")
     trial.judge()
+    trial.demand_none("Differences from the books after a crash", arena.differences(lives))
     trial.need_landed(*struck)
 
 

@@ -1,12 +1,16 @@
 """AC-044."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 
+from ackmark.consumers import accounting as built_in
 from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import Arena, wait_for
 from ackmark_simulator.gate.trial import LocalTrial, Scenario, Trial
+from ackmark_simulator.lifecycles import plan_for
 from ackmark_simulator.stores import Notification
+from ackmark_simulator.stores.generic.adyen import AdyenSender
 from ackmark_simulator.stores.payments.sender import PaymentsSender
 from ackmark_simulator.stores.stripe.sender import StripeSender
 
@@ -37,6 +41,7 @@ def run(trial: LocalTrial) -> None:
                 10,
             )
 
+    _race_for_payments(trial)
     accounting.scale(1)
     _send_look_alikes(trial)
     trial.judge()
@@ -48,18 +53,60 @@ def run(trial: LocalTrial) -> None:
     trial.need_that("Two instances held one event at once", overlapped)
 
 
+def _race_for_payments(trial: LocalTrial) -> None:
+    """Two events of one payment: under the same name, and under names that a third one links."""
+    arena = trial.arena
+    if arena.loaded["accounting"] is not built_in.consumer:
+        return
+    trial.say("one payment in two instances")
+    stories = [
+        (arena.payments_sender(), "naming_the_seller_once buy_once refund_part"),
+        (arena.sender(StripeSender), "buy"),
+    ]
+    lives = plan_for(stories, f"race/{trial.seed}")
+    refunded, subscribed = (customer.notifications for customer in lives.customers)
+    by_type = {event.type: event for event in subscribed}
+    linked = [by_type.pop("charge.succeeded"), by_type.pop("invoice.paid")]
+    del by_type["invoice.payment_succeeded"]  # It would settle the payment again.
+    trial.courier.send(by_type.values())
+    overlapped = [_race(trial, *pair) for pair in (refunded, linked)]
+    arena.drain()
+    trial.demand_none("Differences from the books after those races", arena.differences(lives))
+    trial.need_that("Two instances held one payment at once", all(overlapped))
+
+
+def _race(trial: LocalTrial, one: Notification, other: Notification) -> bool:
+    """Both settle before either commits, unless one waits for the other."""
+    arena = trial.arena
+    arena.drain()
+    with ExitStack() as later:
+        with arena.faults.handler("accounting", "hang", one.id, other.id) as hang:
+            trial.courier.send([one])
+            wait_for(lambda: hang.landed, 10)
+            trial.courier.send([other])
+            wait_for(lambda: hang.landed > 1, 10)
+            later.enter_context(arena.faults.slow_database(0.1))
+        wait_for(lambda: not arena.lacking("accounting", [one, other]), 15)
+    return hang.landed > 1
+
+
 def _send_look_alikes(trial: LocalTrial) -> None:
     """Distinct events that a careless identity would take for repeats, in one batch and later."""
     trial.say("look-alikes")
     arena = trial.arena
     payments = arena.sender(PaymentsSender)
     one, other = (arena.sender(StripeSender).charge() for _ in range(2))
+    other.payload["request"] = one.payload["request"] = {"id": "req_1", "idempotency_key": "one"}
     long = one.id.ljust(254, "-")
     ids = [one.id, one.id.upper(), f"{long}a", f"{long}b", other.id]
     *together, later = (replace(payments.charge(), id=id) for id in ids)
     arena.send_as_one_batch("accounting", [other, one, *together])
     arena.drain()
-    trial.courier.send([later])
+    ping = Notification(payments.source, f"{one.id}-1", "gate.ping", {"type": "gate.ping"})
+    trial.courier.send([later, ping, replace(ping, id=f"{one.id}-2")])
+    for sender in arena.senders.values():
+        if isinstance(sender, AdyenSender):
+            trial.courier.send(sender.about_one_payment())
 
 
 def repeat(trial: Trial[Arena], samples: Callable[[], list[Notification]] = list) -> int:

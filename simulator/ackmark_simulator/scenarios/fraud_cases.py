@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from ackmark.consumers import fraud
 from ackmark_simulator.gate.trial import LocalTrial
-from ackmark_simulator.stores.payments.sender import PaymentsSender
 
 REFUNDED_PAYMENTS = 5
 CASES = "SELECT kind, dispute_status FROM ackmark.fraud_cases WHERE account = %s ORDER BY 1"
@@ -14,9 +13,7 @@ def open_cases(trial: LocalTrial) -> None:
     arena = trial.arena
     if arena.loaded["fraud"] is not fraud.consumer:
         return
-    sender = next(
-        it for it in arena.senders.values() if isinstance(it, PaymentsSender) and it.repertoire
-    )
+    sender = arena.payments_sender()
     disputed = sender.customer("naming_the_seller_once buy_once dispute win_dispute", trial.seed)
     charge, opened, won = disputed.notifications
     seller = {"seller_id": disputed.account}

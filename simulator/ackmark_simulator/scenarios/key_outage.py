@@ -22,14 +22,19 @@ def run(trial: LocalTrial) -> None:
     keyed = list({sender.kind: sender for sender in arena.keyed}.values())
     source = keyed[0].source
     active = [key.version for key in list_keys(stack, source) if key.retired_at is None]
-    trial.courier.send([sender.event() for sender in keyed])
+    trial.courier.send([keyed[0].event()])
     unanswered: list[Notification] = []
+
+    trial.say("every key is retired, and then restored")
+    _retire(trial, source, active)
+    unanswered += _knock(trial, "to a warm instance with every key retired", keyed[:1])
+    for version in active:
+        restore_key(stack, source, version, wait=False)
+    trial.courier.send([sender.event() for sender in keyed])
 
     trial.say("Secrets Manager is down for longer than a key list may be used")
     with arena.failing("ingress", "secretsmanager:*") as no_secrets, _only_refusals(trial):
-        for version in active:
-            retire_key(stack, source, version, even_if_last=True, wait=False)
-        time.sleep(stack.outputs.timings.key_max_age)
+        _retire(trial, source, active)
         unanswered += _knock(trial, "with a key list past its age", keyed)
 
     trial.say("a cold start with no keys to be had")
@@ -49,6 +54,14 @@ def run(trial: LocalTrial) -> None:
     trial.courier.send(unanswered)
     trial.judge()
     trial.need_landed(no_secrets, no_jwks, killed)
+
+
+def _retire(trial: LocalTrial, source: str, versions: list[str]) -> None:
+    """And wait until no instance may still use them."""
+    stack = trial.arena.stack
+    for version in versions:
+        retire_key(stack, source, version, even_if_last=True, wait=False)
+    time.sleep(stack.outputs.timings.key_max_age)
 
 
 @contextmanager

@@ -24,6 +24,9 @@ def run(trial: LocalTrial) -> None:
     with arena.failing(READER, "s3:GetObject") as unreadable:
         arena.send_as_one_batch("router", events)
         wait_for(lambda: unreadable.landed >= 2 or not arena.lacking(READER, events), 15)
+    with arena.failing(READER, "s3:GetObject", "deny") as denied:
+        trial.courier.send(later := [padded(stripe, 300 * KIB)])
+        wait_for(lambda: denied.landed or not arena.lacking(READER, later), 15)
     too_large = padded(stripe, BODY_LIMIT + 1)
     status = trial.courier.send_as(too_large, stripe.sign(too_large), forged=True)
 
@@ -33,7 +36,7 @@ def run(trial: LocalTrial) -> None:
         "Large charges archived with no facts", (e.id for e in events if e.id not in read)
     )
     trial.demand("The answer to a body of one byte over 700 KiB", 413, status, status == 413)
-    trial.need_landed(unreadable)
+    trial.need_landed(unreadable, denied)
 
 
 def padded(sender: Sender, size: int) -> Notification:

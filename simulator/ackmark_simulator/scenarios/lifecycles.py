@@ -5,11 +5,12 @@ from ackmark_simulator.lifecycles import plan
 from ackmark_simulator.scenarios import fraud_cases
 
 LIFECYCLES = 200
+DRAWN = 120
 
 
 def run(trial: LocalTrial) -> None:
     arena = trial.arena
-    lives = plan(arena.senders, LIFECYCLES, trial.seed)
+    lives = plan(arena.senders, DRAWN, trial.seed, named=True)
     for n, round in enumerate(lives.rounds, 1):
         trial.say(f"round {n} of {len(lives.rounds)}")
         round.prepare()

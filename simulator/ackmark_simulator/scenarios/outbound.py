@@ -67,12 +67,15 @@ def _answer_badly(trial: LocalTrial, outbox: Outbox) -> set[str]:
     scripts += [[200], [299], ["ramble", 204]]
     with outbox.answering([[410], [500], *scripts]) as (gone, hopeless, *others):
         outbox.wait(lambda: outbox.finished() >= set(others))
+        outbox.change("created_at = created_at - interval '6 hours'", hopeless)
+        told = outbox.wait(lambda: outbox.said_overdue() > len(outbox.given_up()))
         # Time passes: one has used up its attempts, and the other has outlived every retention.
         outbox.change("attempts = 1000, next_attempt_at = now()", hopeless)
         outbox.change("created_at = created_at - interval '100 years'", gone)
         outbox.wait(lambda: outbox.finished() >= {gone, hopeless})
         outbox.hurry()
 
+    trial.demand_that("An old message counts as overdue while it is still retried", told)
     offers = outbox.offers()
     trial.demand_none(
         "Outbox messages not retried until the receiver took them, or sent again after that",

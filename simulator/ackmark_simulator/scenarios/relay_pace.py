@@ -18,6 +18,7 @@ def run(trial: LocalTrial) -> None:
     earlier = outbox.messages().keys()
 
     _withhold_the_schedule(trial, outbox)
+    _deploy_while_one_waits(trial, outbox)
     offers = _answer_all_slowly(trial, outbox) + _stall_a_few(trial, outbox)
     _refuse_to_wake_it(trial, outbox)
 
@@ -42,6 +43,17 @@ def _withhold_the_schedule(trial: LocalTrial, outbox: Outbox) -> None:
         sent = outbox.wait(lambda: id in outbox.taken())
     trial.demand_that("A commit starts the relay, without its schedule", sent)
     trial.need_landed(withheld)
+
+
+def _deploy_while_one_waits(trial: LocalTrial, outbox: Outbox) -> None:
+    trial.say("a deployment's migration runs while a message is due")
+    arena, earlier = trial.arena, outbox.messages().keys()
+    with arena.faults.unscheduled("relay") as withheld:
+        wait_for(lambda: withheld.landed, WAKING_SECONDS)
+        outbox.insert(1)
+        migrated, _ = arena.local.function("migrate").invoke(b"{}")
+    sent = outbox.wait(lambda: outbox.messages().keys() - earlier <= outbox.taken())
+    trial.demand_that("A message that waits during a migration is sent", migrated and sent)
 
 
 def _answer_all_slowly(trial: LocalTrial, outbox: Outbox) -> list[Offer]:

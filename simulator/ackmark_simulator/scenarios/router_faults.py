@@ -76,6 +76,11 @@ def _break_aws(trial: LocalTrial) -> list[Fault]:
         refused = _meet(trial, arena.failing("router", "sns:Publish*"), mix(), BOTH_TRIES)
         wait_for(lambda: no_backoff.landed >= BOTH_TRIES, 15)
     unarchived = _meet(trial, arena.failing("router", "s3:PutObject"), mix(), BOTH_TRIES)
+    # A 4xx looks final, but is mended as soon as the role or the key is.
+    denied = [
+        _meet(trial, arena.failing("router", operation, "deny"), mix()[:2], 1)
+        for operation in ("s3:PutObject", "sns:Publish*")
+    ]
     unheard = _meet(trial, arena.failing("router", "sns:Publish*", "lose-reply"), mix(), 1)
     unsent = _meet(trial, arena.failing("router", "sns:Publish*", "drop"), mix(), BOTH_TRIES)
     trial.say("killing the router between the archive and the topic")
@@ -83,7 +88,7 @@ def _break_aws(trial: LocalTrial) -> list[Fault]:
         trial.courier.send(mix())
         wait_for(lambda: holding.landed, 15)
         killed = arena.faults.kill("router")
-    return [entries, refused, no_backoff, unarchived, unheard, unsent, holding, killed]
+    return [entries, refused, no_backoff, unarchived, *denied, unheard, unsent, holding, killed]
 
 
 def _break_play(trial: LocalTrial, purchases: list[Notification]) -> list[Fault]:
@@ -96,6 +101,7 @@ def _break_play(trial: LocalTrial, purchases: list[Notification]) -> list[Fault]
 
     struck = [
         meet(store("subscription", 503)),
+        meet(store("subscription", None), BOTH_TRIES),
         meet(store("order", None), BOTH_TRIES),
         meet(store("order", 429)),
         meet(store("subscription", 403)),

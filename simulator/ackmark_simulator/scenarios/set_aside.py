@@ -52,6 +52,9 @@ def run(trial: LocalTrial) -> None:
             trial.courier.send(arena.events(4))
             wait_for(lambda: min(no_intake_dlq.landed, no_reader_dlq.landed) >= 2, 15)
         arena.drain()
+    trial.say("replaying what still cannot be trusted")
+    arena.command("parked", "replay", arena.sender(AppleSender).source, exits=(0, 1))
+    arena.drain()
 
     parked = {name: parking.read(parked_key(e.source, e.id)) for name, (e, _) in unreadable.items()}
     trial.demand_none(
@@ -119,17 +122,24 @@ def _unreadable(arena: LocalArena) -> Unreadable:
         return event, apple.sign(event)
 
     nameless, foreign, late = (sender.charge() for sender in (stripe, play, apple))
+    unknown = play.charge()
+    unknown.payload["subscriptionNotification"]["purchaseToken"] += "x"
     priceless = padded(stripe, 300 * KIB)
     priceless.payload["data"]["object"]["amount"] = priceless.payload["data"]["object"]["id"]
     foreign.payload["packageName"] += ".other"
     authority, stranger = arena.local.identity.authority, Authority.create()
     revoked = Signer(authority, authority.new_leaf())
+    # The router has heard that it is good, and must ask again.
+    arena.courier.send_as(early := apple.charge(), revoked.request(early))
+    arena.drain()
     arena.local.stores.apple.revoke(revoked.leaf.certificate)
+    time.sleep(arena.stack.outputs.timings.backoff_max)
     return {
         "not JSON": raw(b"\xff" + stripe.sign(stripe.charge()).body),
         "no ID": raw(stripe.sign(replace(nameless, payload=nameless.payload | {"id": 7})).body),
         "a large one, whose amount is no number": (priceless, stripe.sign(priceless)),
         "another Android package": (foreign, play.sign(foreign)),
+        "a purchase that Google does not know": (unknown, play.sign(unknown)),
         "a transaction that a stranger signed": nested(Signer(stranger, stranger.new_leaf())),
         "a transaction of another app": nested(apple.signer, bundleId="com.example.other"),
         PROCESSOR_FAILS: (sound := stripe.charge(), stripe.sign(sound)),

@@ -1,8 +1,10 @@
 """AC-053."""
 
 import time
+from datetime import timedelta
 
 from ackmark.oncall.remote.owed import Begin
+from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.local_arena import queue_name
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
@@ -11,6 +13,10 @@ from ackmark_simulator.local.emulator.control import AwsFault
 STARVED = "fraud"
 ALARM = f"{STARVED}-age"
 ALARM_SECONDS = 20
+WEEK = timedelta(days=7)
+AGE = """
+UPDATE ackmark.outstanding SET owed_since = owed_since - %s WHERE (consumer, event_id) = (%s, %s)
+"""
 
 
 def run(trial: LocalTrial) -> None:
@@ -30,13 +36,16 @@ def run(trial: LocalTrial) -> None:
         wait_for(lambda: blind.landed >= 2, 10)
     with arena.failing("operator", "s3:*") as no_archive:
         answered = arena.operator_answers(Begin(consumer=STARVED))
-    trial.courier.send(arena.events(4))  # Later receipts must not hide the hole.
+    # Neither later receipts nor a deployment may hide the hole.
+    trial.courier.send(arena.events(4))
+    migrated, _ = arena.local.function("migrate").invoke(b"{}")
     # A notice from before these events were overdue is about an earlier scenario's backlog.
     overdue = start + starved.objective
     paged = wait_for(
         lambda: ALARM in arena.notices("ALARM", overdue), starved.objective + ALARM_SECONDS
     )
 
+    remembered = _age_by_a_week(trial, events[0].id)
     found = arena.command("reconcile", exits=(0, 1))["consumers"]
     named = {f"{name}: {m['id']}" for name, result in found.items() for m in result["missing"]}
     lost = {f"{STARVED}: {event.id}" for event in events}
@@ -48,6 +57,7 @@ def run(trial: LocalTrial) -> None:
         sorted(named ^ lost),
     )
     trial.demand_that(f"{ALARM} fires", paged)
+    trial.demand_that("An event that has been missing for a week still counts", remembered)
     trial.demand_that("While S3 is down, a reconciliation gets an error", not answered)
 
     trial.say("repairing")
@@ -58,7 +68,22 @@ def run(trial: LocalTrial) -> None:
     trial.judge()
     cleared = wait_for(lambda: ALARM not in arena.firing(), ALARM_SECONDS)
     trial.demand_that(f"{ALARM} clears", cleared)
+    trial.need_that("A migration ran meanwhile", migrated)
     trial.need_landed(dropping, blind, no_archive)
+
+
+def _age_by_a_week(trial: LocalTrial, event_id: str) -> bool:
+    """Whether the monitor then reports that age."""
+    arena, since = trial.arena, time.time()
+
+    def ages() -> list[float]:
+        return [age for _, age in arena.metric(Metric.ACKNOWLEDGEMENT_AGE, since, Consumer=STARVED)]
+
+    with arena.connect(STARVED) as database:
+        database.execute(AGE, [WEEK, STARVED, event_id])
+        told = wait_for(lambda: max(ages(), default=0) > WEEK.total_seconds(), 10)
+        database.execute(AGE, [-WEEK, STARVED, event_id])
+    return told
 
 
 SCENARIO = Scenario(

@@ -13,6 +13,8 @@ UNTIL_ANSWERED = Patience(timeout=25, attempts=1)
 PHASES: list[tuple[Effect, float, float]] = [
     # Effect, the share of calls that it strikes, and seconds.
     ("refuse", 1, 1),
+    ("deny", 1, 0.4),
+    ("throttle", 1, 0.4),
     ("fail-entries", 0.6, 1),
     ("lose-reply", 1, 1),
     ("drop", 1, 0.4),
@@ -39,8 +41,9 @@ def run(trial: LocalTrial) -> None:
             trial.say(f"SQS: {effect}")
             with faults.aws(on_sends(effect, share)) as fault:
                 time.sleep(seconds)
+                wait_for(lambda: fault.landed >= 2, 5)
             struck.append(fault)
-            time.sleep(0.3)
+            time.sleep(0.2)
         trial.say("killing the ingress mid-request")
         with faults.aws(on_sends("hang")) as holding:
             wait_for(lambda: holding.landed >= 3, 5)

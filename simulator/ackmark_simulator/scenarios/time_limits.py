@@ -12,6 +12,7 @@ from ackmark_simulator.gate.outboxes import Outbox
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.local.faults import Fault
 from ackmark_simulator.local.handler_faults import SLOW_SECONDS
+from ackmark_simulator.scenarios.outbound import REQUEST_SECONDS
 from ackmark_simulator.stores import Notification
 from ackmark_simulator.stores.google.sender import GoogleSender
 
@@ -120,6 +121,11 @@ def run(trial: LocalTrial) -> None:
     trial.demand_that(
         "A message whose answer never ends is cut off, and sent again",
         message in outbox.taken() & arena.local.stores.receiver.cut_off,
+    )
+    first, *repeats = outbox.offers()[message]
+    trial.demand_none(
+        "Requests for it while the first was still open",
+        (message for offer in repeats if offer.at < first.at + REQUEST_SECONDS - 1),
     )
     copies = sum(envelope.id == late.id for envelope in arena.archived(trial.started))
     trial.demand(

@@ -25,8 +25,15 @@ class Repertoire:
         parts = self.episodes | self.endings
         return {name: f"buy {steps}" for name, steps in parts.items()} | self.whole
 
+    def _traits(self, random: Random) -> list[str]:
+        return [trait for trait, chance in self.traits.items() if random.random() < chance]
+
+    def each(self, random: Random) -> list[str]:
+        """Every named life once, so that a rare one does not depend on the seed."""
+        return [" ".join([*self._traits(random), story]) for story in self.named.values()]
+
     def draw(self, random: Random) -> str:
-        steps = [trait for trait, chance in self.traits.items() if random.random() < chance]
+        steps = self._traits(random)
         if not self.openings or random.random() < self.whole_share:
             return " ".join([*steps, random.choice(list(self.whole.values()))])
         count = random.randint(self.most_episodes // 2, self.most_episodes)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from ackmark_stacks.iam import Statement
 
 State = Literal["OK", "ALARM", "INSUFFICIENT_DATA"]
-Effect = Literal["refuse", "hang", "slow", "lose-reply", "fail-entries", "drop"]
+Effect = Literal["refuse", "deny", "throttle", "hang", "slow", "lose-reply", "fail-entries", "drop"]
 
 
 class AwsFault(Struct, frozen=True, kw_only=True):

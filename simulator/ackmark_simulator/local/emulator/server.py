@@ -82,6 +82,10 @@ class Handler(BaseHTTPRequestHandler):
                     time.sleep(fault.seconds)
                 case "refuse":
                     return _error(call, 503, "ServiceUnavailable")
+                case "deny":
+                    return _error(call, 403, "AccessDenied")
+                case "throttle":
+                    return _error(call, 400, "ThrottlingException")
                 case "drop":
                     return None
                 case "lose-reply":

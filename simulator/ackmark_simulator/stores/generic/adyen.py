@@ -48,6 +48,17 @@ class AdyenSender(SharedSecretSender):
         payload = {"live": "true", "notificationItems": [{"NotificationRequestItem": item}]}
         return self._captured(payload, type, self._new_id())
 
+    def about_one_payment(self) -> list[Notification]:
+        """Distinct events under one `pspReference`: refused, then authorised, then adjusted."""
+        authorised = self.charge()
+        refused, adjusted = deepcopy(authorised.payload), deepcopy(authorised.payload)
+        _item(refused)["success"] = "false"
+        return [
+            self._captured(refused, None, None),
+            authorised,
+            self._captured(adjusted, "AUTHORISATION_ADJUSTMENT", None),
+        ]
+
     def _captured(self, payload: Json, type: str | None, new_id: str | None) -> Notification:
         if "notificationItems" not in payload:
             return super()._captured(payload, type, new_id)

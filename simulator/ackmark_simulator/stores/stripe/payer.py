@@ -56,7 +56,7 @@ class StripePayer(Customer):
             choices.append({"invoice.paid", charge})
         self.unsubscribed = (invoice | {link, charge}) - self.random.choice(choices)
         refunds: list[set[str]] = [set(), {"charge.refunded"}]
-        if "fail_refund" not in steps:
+        if not {"fail_refund", "cancel_refund"} & set(steps):
             refunds.append(_REFUND_EVENTS)
         self.unsubscribed |= self.random.choice(refunds)
 
@@ -121,14 +121,20 @@ class StripePayer(Customer):
         self._refund(self.charges[-1], self.charges[-1]["amount"] // 4)
 
     def fail_refund(self) -> None:
+        self._undo_refund("failed", "declined", "refund.failed")
+
+    def cancel_refund(self) -> None:
+        self._undo_refund("canceled", "merchant_request")
+
+    def _undo_refund(self, status: str, reason: str, *more_events: str) -> None:
         """The running total falls, and no `charge.refunded` says so."""
         self.wait()
         charge, refund = self._refunded
         charge.update(amount_refunded=charge["amount_refunded"] - refund["amount"], refunded=False)
         self.book(self.major(refund["amount"]))
-        self.change("refund.updated", refund, status="failed", failure_reason="declined")
-        self.send("refund.failed", refund)
-        self.send("charge.refund.updated", refund)
+        self.change("refund.updated", refund, status=status, failure_reason=reason)
+        for name in (*more_events, "charge.refund.updated"):
+            self.send(name, refund)
 
     def inquire(self) -> None:
         """The bank only asks: no money moves."""

@@ -82,6 +82,7 @@ REPERTOIRE = Repertoire(
         "never-captured": "be_declined authorize",
         "inquiry": "buy_once inquire",
         "two-refunds-at-once": "buy_once refund_part refund_part_at_once",
+        "refund-cancelled": "buy_once refund cancel_refund",
         "refund-retried": "buy_once refund fail_refund refund_part",
     },
 )
