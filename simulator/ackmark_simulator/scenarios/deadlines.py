@@ -68,6 +68,8 @@ def run(trial: LocalTrial) -> None:
         "yes" if published else "no",
         published,
     )
+    copies = [it for it in arena.archived(trial.started) if it.id == stalled.id]
+    trial.demand_that("It publishes no purchase that it has not read", all(c.facts for c in copies))
     trial.need_landed(relay, consumer, deferring, router, silent)
 
 

@@ -41,7 +41,9 @@ def run(trial: LocalTrial) -> None:
 
     trial.say("retrying what was given up")
     arena.command("outbox", "retry", RELAYED)
-    trial.courier.send(_with_long_numbers(arena) + arena.events(len(arena.senders)))
+    # A selection of `invoice.*` must not take this one.
+    near_miss = arena.sender(StripeSender).event("invoice_payment.paid")
+    trial.courier.send([*_with_long_numbers(arena), near_miss, *arena.events(len(arena.senders))])
     trial.judge()
     for each in everyones:
         each.settle()
@@ -75,7 +77,6 @@ def _answer_badly(trial: LocalTrial, outbox: Outbox) -> set[str]:
         outbox.wait(lambda: outbox.finished() >= {gone, hopeless})
         outbox.hurry()
 
-    trial.demand_that("An old message counts as overdue while it is still retried", told)
     offers = outbox.offers()
     trial.demand_none(
         "Outbox messages not retried until the receiver took them, or sent again after that",
@@ -98,6 +99,7 @@ def _answer_badly(trial: LocalTrial, outbox: Outbox) -> set[str]:
         "Messages not given up after a 410, or after the last attempt",
         {gone, hopeless} - outbox.given_up() or [gone] * (len(offers[gone]) - 1),
     )
+    trial.demand_that("An old message counts as overdue while it is still retried", told)
     hung_up = wait_for(lambda: others[-1] in trial.arena.local.stores.receiver.cut_off, 2)
     took = time.time() - offers[others[-1]][0].at
     trial.demand_timely(

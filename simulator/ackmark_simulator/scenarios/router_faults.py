@@ -15,6 +15,8 @@ from ackmark_simulator.stores.google.sender import GoogleSender
 
 BOTH_TRIES = 2
 """A client makes a failed call once more before the router hears of it."""
+WAIT_SECONDS = 1.5
+OWED_BY = "SELECT 1 FROM ackmark.deliveries WHERE event_id = %s AND owed_since <= to_timestamp(%s)"
 
 
 def run(trial: LocalTrial) -> None:
@@ -25,8 +27,9 @@ def run(trial: LocalTrial) -> None:
     with arena.faults.store("ocsp", 503) as no_ocsp:
         struck = [no_ocsp, *_break_aws(trial)]
     arena.drain()
-    began = time.time()
     struck += _break_play(trial, purchases)
+    purchases.append(play.charge())
+    reported, counted = _keep_waiting(trial, purchases[-1])
     owe_parts(trial, purchases[1:])
 
     trial.judge()
@@ -38,10 +41,8 @@ def run(trial: LocalTrial) -> None:
     )
     trial.demand_none("Dead letters", arena.dead_letters())
     trial.demand_alarm("router-publish")
-    trial.demand_that(
-        "The age of events that wait for the Play API is reported",
-        arena.metric(Metric.DEFERRED_AGE, began),
-    )
+    trial.demand_that("The growing age of an event that waits for Play is reported", reported)
+    trial.demand_that("Its consumers owe it from when it was acknowledged", counted)
     trial.need_landed(*struck)
 
 
@@ -100,7 +101,6 @@ def _break_play(trial: LocalTrial, purchases: list[Notification]) -> list[Fault]
         return _meet(trial, fault, purchases[-1:], strikes)
 
     struck = [
-        meet(store("subscription", 503)),
         meet(store("subscription", None), BOTH_TRIES),
         meet(store("order", None), BOTH_TRIES),
         meet(store("order", 429)),
@@ -110,6 +110,23 @@ def _break_play(trial: LocalTrial, purchases: list[Notification]) -> list[Fault]
     arena.local.stores.play.accounts.expiries.clear()
     struck.append(meet(arena.failing("router", "secretsmanager:*"), BOTH_TRIES))
     return [*struck, meet(store("token", 400))]
+
+
+def _keep_waiting(trial: LocalTrial, purchase: Notification) -> tuple[bool, bool]:
+    """Whether the router, and then the monitor, count the whole of its wait."""
+    arena = trial.arena
+    arena.drain()
+    with arena.faults.store("subscription", 503):
+        trial.courier.send([purchase])
+        acknowledged = time.time()
+        later = acknowledged + WAIT_SECONDS
+        reported = wait_for(
+            lambda: any(age > WAIT_SECONDS for _, age in arena.metric(Metric.DEFERRED_AGE, later)),
+            15,
+        )
+    with arena.connect("accounting") as database:
+        terms = [purchase.id, acknowledged]
+        return reported, wait_for(lambda: database.execute(OWED_BY, terms).fetchone(), 15)
 
 
 def _meet(

@@ -1,14 +1,19 @@
 """AC-053."""
 
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 
+from ackmark.consumers import accounting
 from ackmark.oncall.remote.owed import Begin
 from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.local_arena import queue_name
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
+from ackmark_simulator.lifecycles import plan_for
 from ackmark_simulator.local.emulator.control import AwsFault
+from ackmark_simulator.stores.stripe.sender import StripeSender
 
 STARVED = "fraud"
 ALARM = f"{STARVED}-age"
@@ -24,6 +29,7 @@ def run(trial: LocalTrial) -> None:
     starved = arena.stack.outputs.consumers[STARVED]
     wait_for(lambda: ALARM not in arena.firing(), ALARM_SECONDS)
 
+    gauges = _lose_what_money_needs(trial)
     trial.say("a subscription delivers nothing")
     start, events = time.time(), arena.events(12)
     silence = AwsFault(
@@ -68,8 +74,36 @@ def run(trial: LocalTrial) -> None:
     trial.judge()
     cleared = wait_for(lambda: ALARM not in arena.firing(), ALARM_SECONDS)
     trial.demand_that(f"{ALARM} clears", cleared)
+    for what, has_risen in gauges.items():
+        trial.demand_that(f"The monitor reports {what}", wait_for(has_risen, ALARM_SECONDS))
     trial.need_that("A migration ran meanwhile", migrated)
     trial.need_landed(dropping, blind, no_archive)
+
+
+def _lose_what_money_needs(trial: LocalTrial) -> dict[str, Callable[[], bool]]:
+    """A sender can lose things too. Returns a test for each gauge that must then show it."""
+    arena, since = trial.arena, time.time()
+    stripe = arena.sender(StripeSender)
+    # The gauges are the built-in consumer's, and leave test money out.
+    is_live = stripe.config.get("livemode", True)
+    if arena.loaded["accounting"] is not accounting.consumer or not is_live:
+        return {}
+    stories = [(stripe, "buy"), (stripe, "anonymous buy_once")]
+    invoiced, guest = plan_for(stories, f"gauges/{trial.seed}").customers
+    invoice = [event for event in invoiced.notifications if event.type == "invoice.paid"]
+    trial.courier.send(invoice + guest.notifications)
+    arena.drain()
+
+    def above_zero(metric: Metric, **dimensions: str) -> bool:
+        points = arena.metric(metric, since, Consumer="accounting", **dimensions)
+        return any(value for _, value in points)
+
+    return {
+        "an invoice whose payment never arrived": partial(
+            above_zero, Metric.UNMATCHED, Missing="invoice_payment.paid"
+        ),
+        "a payment that has no account": partial(above_zero, Metric.UNATTRIBUTED_SHARE),
+    }
 
 
 def _age_by_a_week(trial: LocalTrial, event_id: str) -> bool:

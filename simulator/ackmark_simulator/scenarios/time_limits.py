@@ -12,6 +12,7 @@ from ackmark_simulator.gate.outboxes import Outbox
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.local.faults import Fault
 from ackmark_simulator.local.handler_faults import SLOW_SECONDS
+from ackmark_simulator.scenarios.monitor_backlog import blind_monitor, demand_caught_up
 from ackmark_simulator.scenarios.outbound import REQUEST_SECONDS
 from ackmark_simulator.stores import Notification
 from ackmark_simulator.stores.google.sender import GoogleSender
@@ -49,7 +50,7 @@ def run(trial: LocalTrial) -> None:
     trial.say("handlers hang, crash and crawl, and so do a receiver, S3 and the Play API")
     with (
         ThreadPoolExecutor(1) as threads,
-        arena.failing("monitor", "s3:ListBucket") as blind,
+        blind_monitor(trial) as blind,
         outbox.answering([["trickle", 204]]) as [message],
         arena.hidden_as_declared(RELAYED, DEFERRING),
         faults.handler(RELAYED, "crash", killer.id) as crash,
@@ -136,6 +137,7 @@ def run(trial: LocalTrial) -> None:
     )
     trial.demand_alarm("router-deferred")
     trial.demand_alarm("monitor-dead")
+    demand_caught_up(trial)
     trial.need_landed(blind, crash, hang, crawl, deferring, full, slow, silent)
 
 

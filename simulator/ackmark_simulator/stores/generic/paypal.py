@@ -102,4 +102,7 @@ class PayPalSender(GenericSender):
             "expired certificate": under(f"{HOST}{PATH}/CERT-expired"),
             "certificate of another name": under(f"{HOST}{PATH}/CERT-other-name"),
             "certificate from another host": under(f"{HOST}.invalid{PATH}/CERT-genuine"),
+            "certificate over plain HTTP": under(f"http://api.paypal.com{PATH}/CERT-genuine"),
+            # Nobody can register a name that begins with a hyphen.
+            "certificate from a look-alike": under(f"https://api.-paypal.com{PATH}/CERT-genuine"),
         }

@@ -130,7 +130,16 @@ class TokenSender(SharedSecretSender):
         return headers | {self.scheme.header: keys[-1]}
 
     def _forgers(self) -> dict[str, Forger]:
-        return super()._forgers() | {"token cut short": self._cut_short}
+        def under(value: str) -> Forger:
+            return lambda event: self.sign(event, [value])
+
+        key = self._material(self.secret)
+        return super()._forgers() | {
+            "token cut short": self._cut_short,
+            "token with more after it": under(f"{self.secret}0"),
+            "bearer token cut short": under(f"Bearer {self.secret[:-4]}"),
+            "Basic credentials cut short": under(f"Basic {base64.b64encode(key[:12]).decode()}"),
+        }
 
 
 class OwnKindSender(SharedSecretSender):
