@@ -42,9 +42,7 @@ OTHERS: dict[str, object] = {
 def run(trial: LocalTrial) -> None:
     arena = trial.arena
     s3 = arena.stack.client("s3")
-    sender = next(
-        it for it in arena.senders.values() if isinstance(it, PaymentsSender) and it.repertoire
-    )
+    sender = arena.payments_sender()
     bucket, erasures = arena.stack.outputs.bucket, register_of(arena.stack).read()
     theirs, others = _events(sender, Random(trial.seed))
     text = Notification(sender.source, "msg_text", "", {})
@@ -56,10 +54,15 @@ def run(trial: LocalTrial) -> None:
     ]
     arena.surveillance.erased |= {(event.source, event.id) for event in theirs.values()}
 
+    def record(body: bytes) -> None:
+        s3.put_object(Bucket=bucket, Key=KEY, Body=body)
+        time.sleep(arena.stack.outputs.timings.archive_lag / 4)  # A router's copy is no older.
+
+    # The router holds an earlier record, which it must replace.
+    record(msgspec.json.encode(erasures.adding([erasures.of_person("user-erased-before")])))
     _erase_in_the_queue(trial, sender, erasures)
     trial.say("the record of erasures is damaged")
-    s3.put_object(Bucket=bucket, Key=KEY, Body=b"{")
-    time.sleep(arena.stack.outputs.timings.archive_lag / 4)  # A router's copy is no older.
+    record(b"{")
     with arena.failing("router", "s3:GetObject", "slow", resource=f"*/{KEY}") as read:
         trial.courier.send([e for e in (theirs | others).values() if e is not text])
         body = f"paid by {PERSON} today".encode()
