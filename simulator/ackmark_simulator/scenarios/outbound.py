@@ -100,13 +100,13 @@ def _answer_badly(trial: LocalTrial, outbox: Outbox) -> set[str]:
         {gone, hopeless} - outbox.given_up() or [gone] * (len(offers[gone]) - 1),
     )
     trial.demand_that("An old message counts as overdue while it is still retried", told)
-    hung_up = wait_for(lambda: others[-1] in trial.arena.local.stores.receiver.cut_off, 2)
-    took = time.time() - offers[others[-1]][0].at
+    cut_off = trial.arena.local.stores.receiver.cut_off
+    took = cut_off[others[-1]] if wait_for(lambda: others[-1] in cut_off, 2) else None
     trial.demand_timely(
         "A 200 whose body never ends",
         "is taken without it",
-        f"{'taken' if hung_up else 'still read'} after {took:.0f} s",
-        hung_up and took < REQUEST_SECONDS,
+        "still read" if took is None else f"taken after {took:.0f} s",
+        took is not None and took < REQUEST_SECONDS - 1,
     )
     return {gone, hopeless}
 
@@ -146,7 +146,8 @@ def _judge_deliveries(trial: LocalTrial, outboxes: Sequence[Outbox]) -> None:
         total += len(messages)
         undelivered += (messages.keys() - outbox.taken()) | outbox.unrecorded()
         for id, its in offers.items():
-            if any(_content(offer) != messages.get(id) for offer in its):
+            # After a restore, an earlier scenario's message is written anew under its old ID.
+            if any(_content(it) != messages.get(id) for it in its if it.at >= trial.started):
                 altered.append(id)
             if not all(_signed(offer, secret) for offer in its):
                 unsigned.append(id)

@@ -121,7 +121,7 @@ def run(trial: LocalTrial) -> None:
     trial.demand_that("A batch that takes several transactions is kept hidden", renewed.result())
     trial.demand_that(
         "A message whose answer never ends is cut off, and sent again",
-        message in outbox.taken() & arena.local.stores.receiver.cut_off,
+        message in outbox.taken() & arena.local.stores.receiver.cut_off.keys(),
     )
     first, *repeats = outbox.offers()[message]
     trial.demand_none(

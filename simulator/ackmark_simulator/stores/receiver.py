@@ -57,8 +57,8 @@ class Receiver:
         self.answer: Callable[[str, Request], Answer] = take
         self.offers: defaultdict[str, list[Offer]] = defaultdict(list)
         """By consumer."""
-        self.cut_off: set[str] = set()
-        """The IDs of the messages whose sender hung up on an answer that did not end."""
+        self.cut_off: dict[str, float] = {}
+        """By message: after how long its sender hung up on an answer that did not end."""
         self._open: Counter[str] = Counter()
         self._links: dict[asyncio.Transport, asyncio.AbstractEventLoop] = {}
 
@@ -107,8 +107,8 @@ class Receiver:
     async def _drip(self, offer: Offer, link: asyncio.Transport, text: bytes) -> None:
         for tenth in range(10 * TRICKLE_SECONDS):
             if link.is_closing():
-                return self.cut_off.add(offer.webhook_id)
+                self.cut_off[offer.webhook_id] = time.time() - offer.at
+                return
             if not tenth % 10:
                 link.write(text[tenth // 10 :][:1])
             await asyncio.sleep(0.1)
-        return None
