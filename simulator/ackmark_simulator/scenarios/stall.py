@@ -2,8 +2,11 @@
 
 import time
 
+from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import wait_for
+from ackmark_simulator.gate.local_arena import LocalArena
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
+from ackmark_simulator.local.watcher import TICK_SECONDS
 
 STALLED = "accounting"
 ITS_ALARMS = {f"{STALLED}-age", f"{STALLED}-gap"}
@@ -15,7 +18,7 @@ def run(trial: LocalTrial) -> None:
     arena, faults = trial.arena, trial.arena.faults
     objective = arena.stack.outputs.consumers[STALLED].objective
     their_alarms = {f"{name}-{what}" for name in arena.consumers for what in ("age", "gap")}
-    calm = wait_for(lambda: not arena.firing() & their_alarms, ALARM_SECONDS)
+    calm = wait_for(lambda: _is_clear(arena) and not arena.firing() & their_alarms, ALARM_SECONDS)
     trial.need_that("The consumers' alarms were quiet at the start", calm)
 
     trial.say("a healthy burst")
@@ -71,6 +74,13 @@ def run(trial: LocalTrial) -> None:
     )
     trial.judge()
     trial.need_landed(slow, stall)
+
+
+def _is_clear(arena: LocalArena) -> bool:
+    """For a whole period. Until then, an earlier scenario's backlog may yet raise its alarms."""
+    since = time.time() - arena.local.scale.period(60) - 2 * TICK_SECONDS
+    ages = (arena.metric(Metric.ACKNOWLEDGEMENT_AGE, since, Consumer=n) for n in arena.consumers)
+    return all(points and not any(age for _, age in points) for points in ages)
 
 
 SCENARIO = Scenario(
