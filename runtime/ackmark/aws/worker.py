@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import TYPE_CHECKING, Any
 
 from ackmark.aws.clients import AWS_ERRORS, BATCH_ENTRIES, batches
@@ -48,9 +48,10 @@ class Worker:
     stop: threading.Event
     log: Log
 
-    def every(self, seconds: float, calls: SimpleQueue[dict[str, Any]] | None = None) -> None:
+    def every(self, seconds: float, calls: Queue[dict[str, Any]] | None = None) -> None:
         """`calls` brings the events of invocations between the scheduled ones."""
-        calls, due = calls or SimpleQueue(), 0.0
+        # A SimpleQueue waits for ever if its timeout passes while a signal is being handled.
+        calls, due = calls or Queue(), 0.0
         while not self.stop.is_set():
             if (now := time.monotonic()) >= due:
                 due = now + seconds

@@ -16,7 +16,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Queue
 from typing import Any
 
 import msgspec
@@ -123,9 +123,13 @@ def main(document: str, port: int, after: Callable[[], object]) -> None:
     log("started", started_pid=os.getpid())
     _fork_an_instance(worker.stop)
     if isinstance(trigger, Scheduled):
-        calls = SimpleQueue[dict[str, Any]]()
-        signal.signal(
-            signal.SIGURG, lambda *_: calls.put({"woken": True}) if calls.empty() else None
-        )
+        calls = Queue[dict[str, Any]]()
+
+        def wake() -> None:
+            if calls.empty():
+                calls.put({"woken": True})
+
+        # From a thread, since the interrupted code may hold the queue's own lock.
+        signal.signal(signal.SIGURG, lambda *_: threading.Thread(target=wake).start())
         return worker.every(trigger.seconds, calls)
     return worker.poll(sqs, trigger.queue_url, batch_size=trigger.batch_size, window=trigger.window)
