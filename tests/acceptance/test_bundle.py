@@ -72,7 +72,8 @@ def run(built, tmp_path_factory):
 
     def run(code, *arguments, env=None, stdin=""):
         command = [sys.executable, "-S", "-c", code, *arguments]
-        env = {key: value for key, value in (env or {}).items() if key != "PYTHONPATH"}
+        inherited = ("PYTHONPATH", "PYTHONSAFEPATH")
+        env = {key: value for key, value in (env or {}).items() if key not in inherited}
         done = subprocess.run(
             command, cwd=root, env=env, input=stdin, text=True, capture_output=True
         )

@@ -1,7 +1,7 @@
 """AC-044."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ackmark.consumers import accounting as built_in
@@ -41,10 +41,10 @@ def run(trial: LocalTrial) -> None:
                 10,
             )
 
-    _race_for_payments(trial)
-    accounting.scale(1)
-    _send_look_alikes(trial)
-    trial.judge()
+    with _racing_for_payments(trial):
+        accounting.scale(1)
+        _send_look_alikes(trial)
+        trial.judge()
     for consumer in arena.consumers:
         counted = arena.total(Metric.DUPLICATES, trial.started, Consumer=consumer)
         trial.demand(
@@ -53,10 +53,12 @@ def run(trial: LocalTrial) -> None:
     trial.need_that("Two instances held one event at once", overlapped)
 
 
-def _race_for_payments(trial: LocalTrial) -> None:
+@contextmanager
+def _racing_for_payments(trial: LocalTrial) -> Iterator[None]:
     """Two events of one payment: under the same name, and under names that a third one links."""
     arena = trial.arena
     if arena.loaded["accounting"] is not built_in.consumer:
+        yield
         return
     trial.say("one payment in two instances")
     stories = [
@@ -70,8 +72,10 @@ def _race_for_payments(trial: LocalTrial) -> None:
     del by_type["invoice.payment_succeeded"]  # It would settle the payment again.
     trial.courier.send(by_type.values())
     overlapped = [_race(trial, *pair) for pair in (refunded, linked)]
-    arena.drain()
-    trial.demand_none("Differences from the books after those races", arena.differences(lives))
+    yield
+    trial.demand_none(
+        "Differences from the books when two instances settle one payment", arena.differences(lives)
+    )
     trial.need_that("Two instances held one payment at once", all(overlapped))
 
 
