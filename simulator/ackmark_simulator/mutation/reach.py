@@ -18,7 +18,7 @@ from ackmark_simulator.local.stack import Alteration
 from ackmark_simulator.mutation import probe
 from ackmark_simulator.mutation.mutants import RUNTIME, delivery_path
 from ackmark_simulator.mutation.playing import play
-from ackmark_simulator.scenarios import SCENARIOS
+from ackmark_simulator.scenarios import SCENARIOS, restore
 
 START_UP = "start-up"
 NOT_ON_LAMBDA = ("__main__.py", "cli.py", "functions/work.py", "ingress/serve/*", "aws/worker.py")
@@ -47,7 +47,11 @@ class Reach(Struct):
         rarity = Counter(dict.fromkeys(self.seconds, 0.01))
         for names in ran.values():
             rarity.update(dict.fromkeys(names, len(names) ** -2))
-        return sorted(reaching - {START_UP}, key=lambda id: (self.seconds[id] / rarity[id], id))
+        # A restore writes messages anew under their old IDs, which AC-054 would call altered.
+        return sorted(
+            reaching - {START_UP},
+            key=lambda id: (id == restore.SCENARIO.id, self.seconds[id] / rarity[id], id),
+        )
 
 
 def measure(out: Path, seed: int) -> None:

@@ -146,8 +146,7 @@ def _judge_deliveries(trial: LocalTrial, outboxes: Sequence[Outbox]) -> None:
         total += len(messages)
         undelivered += (messages.keys() - outbox.taken()) | outbox.unrecorded()
         for id, its in offers.items():
-            # After a restore, an earlier scenario's message is written anew under its old ID.
-            if any(_content(it) != messages.get(id) for it in its if it.at >= trial.started):
+            if any(_content(offer) != messages.get(id) for offer in its):
                 altered.append(id)
             if not all(_signed(offer, secret) for offer in its):
                 unsigned.append(id)

@@ -125,7 +125,7 @@ def run(trial: LocalTrial) -> None:
     )
     first, *repeats = outbox.offers()[message]
     trial.demand_none(
-        "Requests for it while the first was still open",
+        "Requests for a message while its first was still open",
         (message for offer in repeats if offer.at < first.at + REQUEST_SECONDS - 1),
     )
     copies = sum(envelope.id == late.id for envelope in arena.archived(trial.started))
