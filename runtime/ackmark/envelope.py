@@ -63,6 +63,7 @@ class Envelope(msgspec.Struct, frozen=True, kw_only=True):
     facts: tuple[AnyFact, ...] = ()
     routed_at: datetime | None = None
     parked_reason: str | None = None
+    """A replay takes it back to the router, as what its operator has been told."""
     replayed_at: datetime | None = None
     reapplication: str | None = None
     """Names the `replay --reapply` that sent it, for which the handlers run once more."""

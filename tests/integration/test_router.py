@@ -5,14 +5,17 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from ackmark.aws.clients import local_session
 from ackmark.errors import DependencyError, Park
 from ackmark.facts import Grant, Link
 from ackmark.routing.router import Router
 from ackmark.senders.base import Authenticated, PartlyDeferred, PartlyRead, Reading
+from ackmark.senders.recovery import Recovered
 from ackmark.settings import Timings
 from ackmark.storage.archive import Archive
+from ackmark.storage.erasures import Register
 from ackmark.telemetry import Log
 from ackmark_simulator.local.emulator.control import AwsFault
 from support.pipeline import Pipeline, envelope, in_a_minute, message
@@ -196,3 +199,27 @@ def test_a_part_cannot_change_access_where_the_whole_event_could_not(router, pip
 def test_a_partly_read_event_waits_until_its_part_is_published(router):
     topicless = dataclasses.replace(router, topic_arn=router.topic_arn + "-gone")
     assert kept(topicless, envelope("a", b"partly")) == ["a"]
+
+
+def test_an_id_that_an_earlier_release_erased_passes_only_once_a_person_was_told(router, pipeline):
+    register = Register(pipeline.archive.s3, pipeline.archive.bucket)
+    register.add(lambda known: [known.of_person("user-erased")])
+    body = b'{"someone": "user-erased"}'
+    recovered = Recovered("recovered", body).envelope("shop", "standard-webhooks")
+    assert (
+        kept(router, envelope("live", body), recovered, envelope("orphan", body, source="x")) == []
+    )
+
+    parked = pipeline.parked()
+    assert (pipeline.published(), parked.keys()) == ([], {"live", "recovered", "orphan"})
+    assert all("erased before 0.3.0" in it.parked_reason for it in parked.values())
+    assert "has no processor" in parked["orphan"].parked_reason
+
+    assert kept(router, replace(parked["recovered"], replayed_at=datetime.now(UTC))) == []
+    assert [it.id for it in pipeline.published()] == ["recovered"]
+
+
+def test_an_operators_change_that_was_parked_as_a_dead_letter_can_be_replayed(router, pipeline):
+    again = {"replayed_at": datetime.now(UTC), "parked_reason": "it ran out of receives"}
+    assert kept(router, envelope("change", kind="operator", **again)) == []
+    assert ([it.id for it in pipeline.published()], pipeline.parked()) == (["change"], {})

@@ -123,7 +123,7 @@ class Router:
     def _read(self, envelope: Envelope) -> list[Envelope]:
         """The envelope with its facts, or with the reason to park it. Empty to try again later."""
         if envelope.kind == OPERATOR:
-            return [envelope]
+            return [replace(envelope, parked_reason=None)]
         try:
             processor = self.processors.get(envelope.source)
             if processor is None:
@@ -186,10 +186,13 @@ class Router:
             return erasures.emptied(envelope)
         # A vendor's ID for the customer does not say which of your users that is.
         users = (subjects.ids("account") - subjects.ids("customer")) | subjects.ids("subject")
-        if not (users or envelope.replayed_at) and erasures.has_unscoped(event.content):
+        # What `recover` fetches is a replay from the start, and no person has seen it.
+        is_decided = envelope.replayed_at not in (None, envelope.received_at)
+        if not (users or is_decided) and erasures.has_unscoped(event.content):
             # That release would have emptied it on a guess. Now a person decides.
             reason = "it holds an ID that was erased before 0.3.0; give its source a `subject`"
-            return replace(envelope, parked_reason=envelope.parked_reason or reason)
+            reasons = filter(None, (envelope.parked_reason, reason))
+            return replace(envelope, parked_reason="; ".join(reasons))
         return envelope
 
     def _publish(self, routed: Routed, archive_key: str) -> Iterator[Message]:

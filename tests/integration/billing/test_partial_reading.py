@@ -15,7 +15,7 @@ from ackmark.facts import Charge, Ownership, SubscriptionState
 from ackmark.senders import load_source
 from ackmark.senders.base import PartlyDeferred, PartlyRead
 from ackmark.senders.reading import independently, reading
-from ackmark.senders.recovery import Search
+from ackmark.senders.recovery import Recovered, Search
 from ackmark.settings import Selection
 from support.billing import edited, envelope_of, routed
 from support.stripe_events import payload_of, stripe_event
@@ -184,5 +184,11 @@ def test_a_stripe_subscription_whose_items_are_cut_short_waits_for_a_person(stor
         stores.processors["stripe"](envelope)
     [state] = raised.value.part.facts
     assert (state.product_id, state.grants_access) == ("prod_1", True)
-    replayed = replace(envelope, replayed_at=datetime.now(UTC))
+    replayed = replace(envelope, replayed_at=datetime.now(UTC), parked_reason=str(raised.value))
     assert stores.processors["stripe"](replayed).facts == (state,)
+
+    # Nobody has been told of the missing items in these.
+    recovered = Recovered(envelope.id, envelope.body).envelope("stripe", "stripe")
+    for unseen in (recovered, replace(replayed, parked_reason="the source has no processor")):
+        with pytest.raises(PartlyRead, match="only some of"):
+            stores.processors["stripe"](unseen)

@@ -95,7 +95,7 @@ def replay(
     with changing(stack, "parked replay", plan, **chosen) as record:
         sender, now = Sender(stack, stack.outputs.consumers), datetime.now(UTC)
         sender.send(
-            replace(envelope, replayed_at=datetime.now(UTC), parked_reason=None)
+            replace(envelope, replayed_at=datetime.now(UTC))
             for envelope in parked_events.envelopes(stack, events)
         )
         counts = sender.confirm(wait)

@@ -16,6 +16,7 @@ from ackmark.senders.stripe.subscriptions import SUBSCRIPTION_TYPES, subscriptio
 
 READERS = money.READERS | connect.READERS
 READ_TYPES = READERS.keys() | SUBSCRIPTION_TYPES
+CUT_SHORT = "Stripe sent only some of the items; grant the others, and then replay"
 
 
 class StripeProcessor:
@@ -43,8 +44,10 @@ class StripeProcessor:
         if event.type in SUBSCRIPTION_TYPES:
             yield (state := subscription_state(event, self._source))
             is_cut_short = (event.data.object.get("items") or {}).get("has_more")
-            if is_cut_short and state.grants_access and not envelope.replayed_at:
-                raise Park("Stripe sent only some of the items; grant the others, and then replay")
+            # Only the replay of an event that was parked for this says that a person has seen it.
+            is_known = CUT_SHORT in (envelope.parked_reason or "")
+            if is_cut_short and state.grants_access and not is_known:
+                raise Park(CUT_SHORT)
             return
         account = account_in(event.data.object, self._source.account_from)
         for fact in READERS[event.type](event):
