@@ -4,6 +4,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -23,7 +24,7 @@ from ackmark.postgres.database import Database, is_database_fault
 from ackmark.settings import Timings
 from ackmark.storage.archive import Archive
 from ackmark.support import backoff
-from ackmark.support.time_limit import TimeUp, time_limit
+from ackmark.support.time_limit import TimeUp
 from ackmark.telemetry import Log, Metric
 from ackmark.transaction import Callback
 
@@ -189,16 +190,13 @@ class Dispatcher:
         connection, started = self.database.connection(), time.monotonic()
         later: list[Callback] = []
         try:
-            with time_limit(seconds, abandon=self.database.abandon):
+            with self.database.within(seconds):
                 outcomes = receipts.apply(
                     connection, self.consumer, work.of(turn), later.append, self.archive
                 )
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            if isinstance(error, TimeUp) or is_database_fault(error):
-                # After a failover, an open connection may still lead to the read-only side.
-                self.database.close()
             return error
         for message, outcome in zip(turn, outcomes, strict=True):
             del work.delays[message]
@@ -214,21 +212,17 @@ class Dispatcher:
     def _call_back(self, callback: Callback) -> None:
         """Its event has been applied, so a failure can only be reported."""
         try:
-            with time_limit(RESERVED_SECONDS, abandon=self.database.abandon):
+            with self.database.within(RESERVED_SECONDS):
                 receipts.call_back(self.database.connection(), self.consumer, callback)
         except (Exception, SystemExit, TimeUp) as error:
-            self.database.close()
             event, name = callback.event, self.consumer.name
             about = {"Source": event.source, "event_id": event.id} if event else {}
             self.log("on_commit failed", Consumer=name, **about, error=self._reason(error))
 
     def _round_trip(self) -> float:
         started = time.monotonic()
-        try:
-            with time_limit(RESERVED_SECONDS / 2, abandon=self.database.abandon):
-                self.database.connection().execute("SELECT")
-        except (psycopg.Error, TimeUp):
-            self.database.close()
+        with suppress(psycopg.Error, TimeUp), self.database.within(RESERVED_SECONDS / 2):
+            self.database.connection().execute("SELECT")
         return time.monotonic() - started
 
     def _reason(self, error: BaseException) -> str:
@@ -242,7 +236,7 @@ class Dispatcher:
         self._log("handler failed", event, Metric.HANDLER_FAILURES, error=reason)
         identity = [self.consumer.name, event.source, event.id]
         try:
-            with time_limit(RESERVED_SECONDS, abandon=self.database.abandon):
+            with self.database.within(RESERVED_SECONDS):
                 connection = self.database.connection()
                 [(attempts,)] = connection.execute(
                     COUNT_FAILURE, [*identity, reason, event.reapplication]
@@ -255,7 +249,6 @@ class Dispatcher:
                 self._log("dead-lettered", event, error=reason)
                 connection.execute(MARK_DEAD, identity)
         except (psycopg.Error, TimeUp, *AWS_ERRORS) as trouble:
-            self.database.close()
             self._log("failure not recorded", event, error=describe(trouble))
 
     def _log(self, what: str, event: Event, count: Metric | None = None, **more: str) -> None:

@@ -13,7 +13,7 @@ import psycopg
 from ackmark.errors import DependencyError, describe
 from ackmark.event import Event
 from ackmark.postgres.database import Database
-from ackmark.support.time_limit import TimeUp, time_limit
+from ackmark.support.time_limit import TimeUp
 
 STRIKES = 3
 STATEMENT_SECONDS = 10
@@ -101,11 +101,10 @@ class Suspects:
             "healthy": self._healthy,
         }
         try:
-            with time_limit(STATEMENT_SECONDS, abandon=self.database.abandon):
+            with self.database.within(STATEMENT_SECONDS):
                 connection, started = self.database.connection(), time.monotonic()
                 answer = connection.execute(statement, terms)
         except (psycopg.Error, TimeUp) as error:
-            self.database.close()
             raise DependencyError(f"cannot note a try: {describe(error)}") from None
         self._healthy = time.monotonic() - started < HEALTHY_SECONDS
         return answer.fetchall() if answer.description else []

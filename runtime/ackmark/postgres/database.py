@@ -4,8 +4,8 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -15,6 +15,7 @@ from psycopg.conninfo import make_conninfo
 from ackmark.aws.clients import AWS_ERRORS
 from ackmark.errors import DependencyError, describe, unwrapped
 from ackmark.settings import DatabaseSettings
+from ackmark.support.time_limit import TimeUp, time_limit
 
 if TYPE_CHECKING:
     from mypy_boto3_secretsmanager import SecretsManagerClient
@@ -98,6 +99,17 @@ class Database:
                 raise DependencyError(f"cannot connect to Postgres: {reason}") from None
             self._connection = connection
         return self._connection
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Raises `TimeUp` after this long. A connection that has failed is not used again."""
+        try:
+            with time_limit(seconds, abandon=self.abandon):
+                yield
+        except BaseException as error:
+            if isinstance(error, TimeUp) or is_database_fault(error):
+                self.close()  # After a failover, it may still lead to the read-only side.
+            raise
 
     def close(self) -> None:
         if self._connection is not None:

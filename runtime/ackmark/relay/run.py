@@ -27,6 +27,8 @@ T = TypeVar("T")
 STALLED_SECONDS = 1
 MOST_STALLED = 112
 POLL_SECONDS = 0.1
+MOST_THREADS = 256
+"""They start as needed. With the default few, a statement could wait for others' name lookups."""
 # Lambda can end an instance without closing its connection, which would then keep its locks.
 END_IF_SILENT = f"SET idle_session_timeout = '{LEASE.seconds}s'"
 
@@ -46,8 +48,7 @@ def deliver(
     consumers = {webhook.consumer for each in webhooks.values() for webhook in each}
 
     async def run() -> bool:
-        # A statement and a name lookup for each consumer, so that none waits for a thread.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * len(consumers) + 1))
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MOST_THREADS))
         async with new_session() as session:
             this = Run(session, timings, log, deadline - ROUND_SECONDS, consumers)
             return all(await asyncio.gather(*itertools.starmap(this.serve, webhooks.items())))

@@ -10,7 +10,7 @@ from botocore.exceptions import HTTPClientError
 from ackmark.aws.clients import AWS_ERRORS
 from ackmark.errors import DependencyError, describe
 from ackmark.postgres.database import Connection, Database
-from ackmark.support.time_limit import TimeUp, time_limit
+from ackmark.support.time_limit import TimeUp
 from ackmark.telemetry import Log
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Waker:
         if time.monotonic() < self._paused_until:
             return
         try:
-            with time_limit(SECONDS, abandon=self.database.abandon):
+            with self.database.within(SECONDS):
                 try:
                     self._call()
                 except (psycopg.OperationalError, HTTPClientError):
@@ -63,8 +63,6 @@ class Waker:
         except (DependencyError, TimeUp, psycopg.Error, *AWS_ERRORS) as error:
             if isinstance(error, AWS_ERRORS):
                 self._paused_until = time.monotonic() + PAUSE_SECONDS
-            else:
-                self.database.close()
             self.log("relay not woken", Consumer=self.consumer, error=describe(error))
 
     def _call(self) -> None:

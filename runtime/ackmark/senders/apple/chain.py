@@ -25,7 +25,6 @@ from ackmark.senders.jws import Jws
 LEAF_OID = x509.ObjectIdentifier("1.2.840.113635.100.6.11.1")
 INTERMEDIATE_OID = x509.ObjectIdentifier("1.2.840.113635.100.6.2.1")
 MAX_CERTIFICATE_CHARACTERS = 8192
-MAX_CACHED_CHAINS = 32
 
 _ES256 = ec.ECDSA(hashes.SHA256())
 _LEAF_POLICY = ExtensionPolicy.permit_all().require_present(
@@ -67,10 +66,8 @@ class ChainVerifier:
         if not chain.not_before <= signed_at <= chain.not_after:
             raise Refused("chain")
         _check_signature(jws, chain.key)
-        if x5c not in self._validated:
-            if len(self._validated) >= MAX_CACHED_CHAINS:
-                self._validated.clear()
-            self._validated[x5c] = chain
+        # The signature covers `x5c`, so only Apple can add to these, one for each of its leaves.
+        self._validated[x5c] = chain
         return chain
 
     def validate(self, x5c: tuple[str, ...], at: datetime) -> Chain:
