@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from ackmark_simulator.scenarios import SCENARIOS
+from ackmark_simulator.scenarios import SCENARIOS, erasure, set_aside
 from ackmark_tools.mutation import components
 from ackmark_tools.mutation import reach as reaching
 from ackmark_tools.mutation.hunt import CHECK, Record, hunt
@@ -18,6 +18,8 @@ from ackmark_tools.mutation.reach import Reach
 
 LEAST_KILLED = 0.9
 PARTS = ("runtime", "components")
+AS_A_COMMAND = [erasure.SCENARIO.id, set_aside.SCENARIO.id]
+"""What only commands run of `storage/` is in no function. These call it from the gate's process."""
 SURVIVORS = Path(__file__).with_name("survivors.toml")
 
 
@@ -46,7 +48,7 @@ def main(
 ) -> None:
     """It goes on from the results in --out. IDS limits what is run, not what is counted."""
     scenarios: dict[Mutant, list[str]] = {}
-    samples = {}
+    samples, of_commands = {}, set[Mutant]()
     if part != "runtime":
         samples["components"] = sample(components.sources(), seed, count)
         every = [CHECK] if only_check else [CHECK, *(scenario.id for scenario in SCENARIOS)]
@@ -57,6 +59,8 @@ def main(
         reach = Reach.load(coverage)
         samples["runtime"] = sample(reach.sources, seed, count)
         scenarios |= {m: reach.scenarios(m.file, m.lines) for m in samples["runtime"][0]}
+        of_commands = {m for m in scenarios if m.file.startswith("storage/") and not scenarios[m]}
+        scenarios |= dict.fromkeys(of_commands, AS_A_COMMAND)
     equivalent = tomllib.loads(SURVIVORS.read_text())["equivalent"]
     chosen = [m for m in scenarios if (m.id in ids if ids else m.id not in equivalent)]
     with ProcessPoolExecutor(jobs, max_tasks_per_child=1) as pool:
@@ -66,7 +70,8 @@ def main(
             if again and not record.killed_by:
                 (record := Record()).save(out, mutant)
             if record.left(scenarios[mutant]):
-                hunts[pool.submit(hunt, mutant, scenarios[mutant], out, seed)] = mutant
+                here = mutant in of_commands
+                hunts[pool.submit(hunt, mutant, scenarios[mutant], out, seed, here)] = mutant
         for done in as_completed(hunts):
             click.echo(f"{hunts[done]}\n    {done.result().killed_by or 'not killed'}")
 

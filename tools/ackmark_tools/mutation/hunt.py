@@ -1,9 +1,12 @@
 """One mutant against its scenarios, until one fails."""
 
+import inspect
+import pkgutil
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import CodeType
 from typing import Self
 
 import msgspec
@@ -47,7 +50,10 @@ class _Killed(Exception):
     pass
 
 
-def hunt(mutant: Mutant, scenarios: Sequence[str], out: Path, seed: int) -> Record:
+def hunt(mutant: Mutant, scenarios: Sequence[str], out: Path, seed: int, here: bool) -> Record:
+    """`here` makes the change in the gate's own process too, which must then end."""
+    if here:
+        _change_here(mutant)
     record = Record.load(out, mutant)
 
     def finished(criterion: Criterion) -> None:
@@ -76,3 +82,15 @@ def hunt(mutant: Mutant, scenarios: Sequence[str], out: Path, seed: int) -> Reco
         record.killed_by = str(verdict).splitlines()[0]
         record.save(out, mutant)
     return record
+
+
+def _change_here(mutant: Mutant) -> None:
+    module = f"ackmark.{mutant.file.removesuffix('.py').replace('/', '.')}"
+    waiting = [compile(mutant.content(), mutant.file, "exec")]
+    while waiting:
+        for code in (it for it in waiting.pop().co_consts if isinstance(it, CodeType)):
+            if not code.co_flags & inspect.CO_NEWLOCALS:  # The body of a class.
+                waiting.append(code)
+            elif code.co_name.isidentifier():
+                function = pkgutil.resolve_name(f"{module}:{code.co_qualname}")
+                inspect.unwrap(getattr(function, "__func__", function)).__code__ = code

@@ -29,6 +29,7 @@ DELIVERY_PATH = (
     "storage/*.py",
     "routing/*.py",
     "applying/*.py",
+    "postgres/database.py",
     "relay/*.py",
     "functions/ingress.py",
     "functions/router.py",
@@ -118,7 +119,7 @@ def mutants_of(file: str, source: str) -> Iterator[Mutant]:
 
 def _in_functions(node: ast.AST, function: str) -> Iterator[tuple[str, ast.AST]]:
     """Not what is logged, nor the wording of errors and other text, nor signatures."""
-    if isinstance(node, ast.FunctionDef):
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         for statement in node.body:
             yield from _in_functions(statement, node.name)
     elif not _is_logging(node) and not isinstance(node, ast.JoinedStr | ast.Assert):
@@ -146,7 +147,9 @@ def _changes(node: ast.AST) -> Iterator[tuple[ast.expr | ast.stmt, str]]:
             yield node, _with(node, op=_OPPOSITE[type(op)]())
         case ast.Constant(bool(value)):
             yield node, str(not value)
-        case ast.Expr(ast.Call() | ast.Yield()) | ast.Assign([ast.Attribute() | ast.Subscript()]):
+        case ast.Expr(ast.Call() | ast.Yield() | ast.Await()):
+            yield node, "pass"
+        case ast.Assign([ast.Attribute() | ast.Subscript()]):
             yield node, "pass"
         case _ if isinstance(node, _DELETABLE):
             yield node, "pass"
