@@ -8,6 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 Identity = tuple[str, str]
+PLANTED = "(gate)"
+"""The source of what the gate puts straight into an outbox or a batch, and no sender has sent."""
 """A source and an event ID."""
 ACKNOWLEDGING = range(200, 300)
 

@@ -14,7 +14,7 @@ from ackmark_stacks import shipped
 from ackmark_stacks.model import Alerts, Gate, StackConfig
 from ackmark_stacks.stack_file import ENCRYPTED_URL
 
-CRITERIA = tuple(f"AC-{number:03}" for number in range(41, 70))
+CRITERIA = tuple(f"AC-{number:03}" for number in range(41, 71))
 MOST_PAYLOAD_BYTES = 700 * 1024
 """As much as the ingress takes."""
 

@@ -62,7 +62,7 @@ def test_a_whole_pass_for_this_code_releases(project):
     ("changes", "reason"),
     [
         ({"verdict": "inconclusive"}, "its verdict is 'inconclusive'"),
-        ({"criteria": PASSED[:-1]}, "it lacks AC-069"),
+        ({"criteria": PASSED[:-1]}, "it lacks AC-070"),
         ({"criteria": [{"id": "AC-041", "verdict": "fail"}, *PASSED]}, "'AC-041' has the verdict"),
         ({"only": list(release.CRITERIA)}, "--only"),
         ({"sabotage": "skip-authentication"}, "--sabotage"),

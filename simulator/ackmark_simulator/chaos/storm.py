@@ -156,7 +156,9 @@ class Storm:
 
     def _rotate(self, source: str) -> None:
         arena, sender = self._arena, self._arena.senders[source]
-        if isinstance(sender, AppleSender | GoogleSender):
+        if isinstance(sender, GoogleSender):
+            sender.rotate(notice=arena.stack.outputs.timings.unknown_key_pause)
+        elif isinstance(sender, AppleSender):
             sender.rotate()
         elif isinstance(sender, KeyedSender):
             secret, old = sender.new_secret(), arena.key_versions[source]

@@ -15,7 +15,7 @@ from ackmark.storage.archive import position
 from ackmark.storage.erasures import ERASED_BODY
 from ackmark_simulator.courier import Courier
 from ackmark_simulator.gate.canaries import Canaries
-from ackmark_simulator.history import Identity
+from ackmark_simulator.history import PLANTED, Identity
 from ackmark_simulator.local.handler_faults import SIGHTINGS, Sighting, content_of
 from ackmark_simulator.local.stack import LocalStack
 from ackmark_stacks.config import parse_config
@@ -66,7 +66,8 @@ class Inspector:
         found += (
             f"{each.consumer}: {each.source}/{each.event_id}"
             for each in seen
-            if each.content not in self.archived.get((each.source, each.event_id), ())
+            if each.source != PLANTED
+            and each.content not in self.archived.get((each.source, each.event_id), ())
             and (each.source, each.event_id) not in self.erased_in_queue
         )
         return sorted(set(found))

@@ -27,7 +27,7 @@ from ackmark_simulator.gate.arena import POLL_SECONDS, Arena, wait_for
 from ackmark_simulator.gate.inspector import Inspector
 from ackmark_simulator.gate.payloads import Payload, payloads_of
 from ackmark_simulator.gate.results import Points
-from ackmark_simulator.history import Found, Identity
+from ackmark_simulator.history import PLANTED, Found, Identity
 from ackmark_simulator.lifecycles import Plan, audit
 from ackmark_simulator.local.declaration import local_variables
 from ackmark_simulator.local.emulator.control import AwsFault, Effect, QueueSample
@@ -46,14 +46,16 @@ from ackmark_stacks.project import Project
 STUCK_SECONDS = 20
 """How long a backlog may fail to shrink before it counts as stuck."""
 WHILE_STARTING = Patience(timeout=15, attempts=3)
-PLANTED = "(gate)"
-"""The source of the outbox messages that no event caused."""
 
 RECEIPTS = "SELECT source, event_id, outcome FROM ackmark.receipts WHERE consumer = %s"
 FAILURES = """
 SELECT source, event_id, error FROM ackmark.failures
 LEFT JOIN ackmark.receipts USING (consumer, source, event_id)
 WHERE consumer = %s AND outcome IS NULL
+"""
+END_SESSIONS = """
+SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+WHERE application_name = %s AND datname = current_database()
 """
 
 
@@ -254,12 +256,17 @@ class LocalArena(Arena):
     def connect(self, consumer: str) -> psycopg.Connection[tuple[object, ...]]:
         return psycopg.connect(self.local.database_urls[consumer], autocommit=True)
 
+    def end_sessions(self, function: str, consumer: str) -> None:
+        """Those of a function in this consumer's database, as while Lambda has it frozen."""
+        with self.connect(consumer) as database:
+            database.execute(END_SESSIONS, [f"ackmark {function}"])
+
     def found(self) -> dict[str, Found]:
         return {name: self.found_in(name) for name in self.consumers}
 
     def found_in(self, consumer: str) -> Found:
         def named(rows: Iterable[tuple[Any, ...]]) -> list[tuple[str, str, Any]]:
-            return [(*self.aliases.get((s, e), (s, e)), value) for s, e, value in rows]
+            return [(*self.aliases.get((s, e), (s, e)), n) for s, e, n in rows if s != PLANTED]
 
         with psycopg.connect(self.local.database_urls[consumer]) as connection:
             # One snapshot, or a commit between the two queries would look like a fault.
@@ -275,7 +282,7 @@ class LocalArena(Arena):
                     f"the effects query of {consumer} must return rows of source, event ID and"
                     f" count: {describe(error)}"
                 ) from None
-        return Found(receipts=receipts, effects=[row for row in effects if row[0] != PLANTED])
+        return Found(receipts=receipts, effects=effects)
 
     def payments_sender(self) -> PaymentsSender:
         """One whose events move money."""
@@ -351,6 +358,9 @@ class LocalArena(Arena):
                 return intake + sum(others)
             time.sleep(POLL_SECONDS)
         return 0
+
+    def logged(self, function: str, since: float, *messages: str) -> list[dict[str, Any]]:
+        return self.local.function(function).logged(since, *messages)
 
     def metric(self, metric: Metric, since: float, **dimensions: str) -> Points:
         series = Series.of(

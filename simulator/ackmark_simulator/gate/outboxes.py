@@ -11,7 +11,8 @@ from typing import Any, Self
 from ackmark.consumer import BUILT_IN
 from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import Broken, wait_for
-from ackmark_simulator.gate.local_arena import PLANTED, LocalArena
+from ackmark_simulator.gate.local_arena import LocalArena
+from ackmark_simulator.history import PLANTED
 from ackmark_simulator.stores import Request
 from ackmark_simulator.stores.receiver import Answer, Offer, take
 from ackmark_stacks.config import parse_config
@@ -21,6 +22,7 @@ WAITING = "delivered_at IS NULL AND failed_at IS NULL"
 EMIT = """
 INSERT INTO ackmark.outbox (consumer, source, event_id, type, data)
 SELECT %s, %s, n::text, 'gate.message', json_build_object('n', n) FROM generate_series(1, %s) n
+RETURNING webhook_id
 """
 
 
@@ -54,10 +56,9 @@ class Outbox:
             raise Broken(f"Outbox messages for {count} events", count, len(new))
         return new
 
-    def insert(self, count: int) -> None:
-        """All at once, and with no event."""
-        with self.arena.connect(self.consumer) as connection:
-            connection.execute(EMIT, [self.consumer, PLANTED, count])
+    def insert(self, count: int) -> list[str]:
+        """All at once, and with no event. Returns their IDs."""
+        return [id for (id,) in self._run(EMIT, PLANTED, count)]
 
     @contextmanager
     def answering(
@@ -91,19 +92,23 @@ class Outbox:
             receiver.answer = take
 
     @contextmanager
-    def answering_all(self, answer: Callable[[int], Answer]) -> Iterator[Callable[[], list[Offer]]]:
-        """Each request by its number. Leaving waits until every message is delivered.
-
-        Yields a function that gives the requests so far.
-        """
+    def receiving(self, answer: Callable[[int], Answer]) -> Iterator[None]:
+        """The receiver answers each request by its number."""
         receiver, numbers = self.arena.local.stores.receiver, itertools.count()
-        earlier = len(receiver.offers[self.consumer])
         receiver.answer = lambda name, _: answer(next(numbers)) if name == self.consumer else 204
         try:
-            yield lambda: receiver.offers[self.consumer][earlier:]
-            self.wait(lambda: not self._ids(WAITING))
+            yield
         finally:
             receiver.answer = take
+
+    @contextmanager
+    def answering_all(self, answer: Callable[[int], Answer]) -> Iterator[Callable[[], list[Offer]]]:
+        """The same, until every message is delivered. Yields a function for the requests so far."""
+        offers = self.arena.local.stores.receiver.offers[self.consumer]
+        earlier = len(offers)
+        with self.receiving(answer):
+            yield lambda: offers[earlier:]
+            self.wait(lambda: not self._ids(WAITING))
 
     def wait(self, condition: Callable[[], object]) -> bool:
         return wait_for(condition, PATIENCE_SECONDS, poll=0.15)

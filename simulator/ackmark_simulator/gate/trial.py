@@ -9,7 +9,7 @@ import msgspec
 
 from ackmark.telemetry import Metric
 from ackmark_simulator import checker
-from ackmark_simulator.gate import machine
+from ackmark_simulator.gate import log_checks, machine
 from ackmark_simulator.gate.arena import Arena, Target, wait_for
 from ackmark_simulator.gate.results import Check, Plot, Verdict
 from ackmark_simulator.history import Attempt, History, acknowledged
@@ -177,6 +177,12 @@ class Trial(Generic[A]):
         self.demand_none(
             "Accepted events that the archive lacks",
             map("/".join, sorted(accepted - watch.archived.keys())),
+        )
+        self.demand_none(
+            "Invocations that raised an error", log_checks.raised(self.arena, self.started)
+        )
+        self.demand_none(
+            "Log lines that do not name their event", log_checks.nameless(self.arena, self.started)
         )
         # The evidence of a failure may name an account, and there is nothing to release by then.
         passed = [check for check in self.checks if check.verdict == "pass"]

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import psutil
@@ -20,11 +21,14 @@ from ackmark_simulator.local.processes import LOOPBACK, Child, StartFailed, free
 RESTART_PAUSE_SECONDS = 0.5
 MOST_INSTANCES = 8
 """Of a function that is invoked. Further calls wait their turn."""
+OUT_OF_ORDER_SECONDS = 60
+"""How late a line may be written to a log, as by an instance that was frozen."""
 KILLED = b'{"errorType": "Sandbox.Killed"}'
 """The error of an invocation that was cut short on purpose."""
 _TIMED_OUT = b'{"errorType": "Sandbox.Timedout"}'
 _EXITED = b'{"errorType": "Runtime.ExitError"}'
 _BOOTSTRAP = (sys.executable, "-I", "-S", "-u", str(Path(__file__).with_name("bootstrap.py")))
+_line = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Function:
@@ -99,6 +103,18 @@ class Function:
         for child in set(self.children) - self._ready:
             child.wait_for_line(b'"started_pid":%d}' % child.pid)
             self._ready.add(child)
+
+    def logged(self, since: float, *messages: str) -> list[dict[str, Any]]:
+        """Ackmark's own lines that say one of these."""
+        found = []
+        for text in reversed(self.log.read_bytes().split(b"\n")):
+            with suppress(msgspec.DecodeError, UnicodeError):  # A handler's own output.
+                if text.startswith(b'{"time":') and "component" in (line := _line(text)):
+                    if line["time"] < since - OUT_OF_ORDER_SECONDS:
+                        break
+                    if line["time"] >= since and line.get("message") in messages:
+                        found.append(line)
+        return found[::-1]
 
     def processes(self) -> list[psutil.Process]:
         """Its hosts and the instances that they forked."""
@@ -184,7 +200,11 @@ class Function:
                 if not closed.poll(0):
                     return instance
                 instance.close()
-            self.scale(1)
+        return self.new_instance()
+
+    def new_instance(self) -> socket.socket:
+        """It lives until this connection is closed."""
+        self.scale(1)
         self.wait_until_ready()
         # The host ends an overrun itself. This limit is for a host that is frozen.
         instance = socket.create_connection((LOOPBACK, self._port), 2 * self.hosting.timeout)

@@ -49,6 +49,7 @@ Effect = Literal[
     "take any type",
     "call back",
     "grant access",
+    "cut a character",
 ]
 TOLD: dict[Effect, str] = {
     "hang": "the handler hangs",
@@ -68,6 +69,7 @@ TOLD: dict[Effect, str] = {
     "take any type": "a handler takes events of any type",
     "call back": "the handler leaves work for after the commit",
     "grant access": "the processor grants access",
+    "cut a character": "the processor returns half a character",
 }
 """As a report names them."""
 HARMLESS = ("take it by type", "tell of a hasty commit", "call back")
@@ -160,6 +162,8 @@ def install(file: str) -> None:
             if effect := effect_on(ROUTER, envelope):
                 if effect == "grant access":
                     return _granting(process(envelope))
+                if effect == "cut a character":
+                    return Reading("\ud83d")
                 if effect == "crash":
                     land(f"{effect} {ROUTER}")
                     os._exit(1)

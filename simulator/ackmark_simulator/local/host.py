@@ -26,7 +26,14 @@ from ackmark.aws.worker import Invocation, LambdaHandler, Worker, stop_on_signal
 from ackmark.settings import Settings
 from ackmark.telemetry import Log
 from ackmark_simulator.local import handler_faults, invocation_faults
-from ackmark_simulator.local.hosting import SIMULATOR, Hosting, Invoked, Mapped, Scheduled
+from ackmark_simulator.local.hosting import (
+    SECONDS_LEFT,
+    SIMULATOR,
+    Hosting,
+    Invoked,
+    Mapped,
+    Scheduled,
+)
 from ackmark_simulator.local.processes import LOOPBACK
 
 RESTART_PAUSE_SECONDS = 0.2
@@ -82,7 +89,8 @@ def _instances(sandbox: Sandbox, port: int) -> socketserver.BaseServer:
             server.socket.close()
             for line in self.rfile:
                 try:
-                    sign, reply = "+", sandbox(json.loads(line), Invocation(timeout))
+                    event = json.loads(line)
+                    sign, reply = "+", sandbox(event, Invocation(event.pop(SECONDS_LEFT, timeout)))
                 except Exception as error:
                     sign, reply = "-", _report(error)
                 self.wfile.write(f"{sign}{json.dumps(reply)}\n".encode())

@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 SIMULATOR = "ackmark_simulator"
+SECONDS_LEFT = "(seconds left)"
+"""A member of an event, which the host takes out: the time that the handler is told it has."""
 
 
 class Invoked(Struct, frozen=True, tag=True):

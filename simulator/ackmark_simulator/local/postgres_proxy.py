@@ -42,6 +42,8 @@ class PostgresProxy:
         self.traps: set[CommitTrap] = set()
         self.counts: Counter[str] = Counter()
         """How often each fault met real traffic: `slowed`, `frozen`, `refused`, `read-only`."""
+        self.requests: Counter[str] = Counter()
+        """How often each client has sent something."""
         self.stubborn: set[str] = set()
         """The clients that wrote again on a connection that had said it was read-only."""
         self.links: set[_Link] = set()
@@ -120,6 +122,7 @@ class _Link:
         while data := self._client.recv(1 << 16):
             if not self._name and (found := _APPLICATION_NAME.search(data)):
                 self._name = found[1].decode()
+            proxy.requests[self._name] += 1
             if self.to_demote and self._idle:
                 self._demote()
             self._idle = False

@@ -19,6 +19,8 @@ from typing import IO, Any, Literal
 from ackmark.errors import AckmarkError
 
 LOOPBACK = "127.0.0.1"
+SESSION_TOKEN = "local"
+"""Lambda's credentials are temporary, so AWS refuses a function's call that lacks their token."""
 START_SECONDS = 90
 
 _telling = threading.Lock()
@@ -59,6 +61,7 @@ def local_environment(caller: str = "operator", endpoint: str | None = None) -> 
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        **({} if caller == "operator" else {"AWS_SESSION_TOKEN": SESSION_TOKEN}),
         **({"AWS_ENDPOINT_URL": endpoint} if endpoint else {}),
     }
 

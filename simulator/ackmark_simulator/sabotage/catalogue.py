@@ -92,6 +92,7 @@ SABOTAGES = {
     "sweep-renames-nothing": _broken("AC-064", "operator:rename_nothing"),
     "rewritten-object-kept": _broken("AC-064", "monitor:keep_rewritten_objects"),
     "erasure-forgotten": _broken("AC-064", "router:forget_erasures"),
+    "erased-id-recovered": _broken("AC-064", "router:take_any_replay_as_decided"),
     "skipped-event-called-applied": _broken("AC-064", "consumer:call_skipped_events_applied"),
     "any-database-trusted": _trusting("operator", "prefer_channel_binding"),
     "any-receiver-trusted": _trusting("relay", "skip_certificates"),
@@ -100,6 +101,7 @@ SABOTAGES = {
     "any-key-server-trusted": _trusting("ingress", "skip_certificates"),
     "wrong-key-taken-for-junk": _broken("AC-067", "ingress:take_a_wrong_key_for_junk"),
     "crashes-unwatched": _broken("AC-068", graph=graphs.watch_the_wrong_function),
+    "back-off-never-grows": _broken("AC-070", "consumer:never_wait_longer"),
 }
 
 

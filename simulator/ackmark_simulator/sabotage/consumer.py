@@ -30,6 +30,7 @@ from ackmark.postgres.database import Connection, Database
 from ackmark.relay.waking import Waker
 from ackmark.settings import Settings, login_secret
 from ackmark.storage.archive import Archive
+from ackmark.support.backoff import Backoff
 from ackmark.transaction import Batch, Loan
 
 _apply = receipts.apply
@@ -261,3 +262,7 @@ def forget_former_ids() -> None:
 
 def drop_callbacks() -> None:
     patch.object(Dispatcher, "_call_back", lambda self, callback: None).start()
+
+
+def never_wait_longer() -> None:
+    patch.object(Backoff, "ceiling", lambda self, attempt: self.first).start()

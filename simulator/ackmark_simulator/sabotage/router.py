@@ -69,3 +69,12 @@ def erase_in_every_source() -> None:
 
 def let_any_source_grant() -> None:
     patch.object(Router, "_check_changes", lambda self, envelope: None).start()
+
+
+def take_any_replay_as_decided() -> None:
+    check = Router._checked
+
+    def checked(self: Router, envelope: Envelope, erasures: Erasures) -> Envelope:
+        return envelope if envelope.replayed_at else check(self, envelope, erasures)
+
+    patch.object(Router, "_checked", checked).start()

@@ -1,6 +1,7 @@
 """One scenario for each acceptance criterion. Each reads as its story: send, break, heal, judge."""
 
 from ackmark_simulator.scenarios import (
+    batches,
     crash,
     db_outage,
     deadlines,
@@ -62,4 +63,5 @@ SCENARIOS = (
     wrong_key.SCENARIO,
     platform_faults.SCENARIO,
     two_sources.SCENARIO,
+    batches.SCENARIO,
 )

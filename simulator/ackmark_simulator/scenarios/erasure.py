@@ -1,15 +1,18 @@
 """AC-064. Whose an event is follows docs/erasing.md."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from random import Random
 
 import msgspec
 
+from ackmark.aws.inbox import send_all
 from ackmark.envelope import Envelope
 from ackmark.oncall.erase import register_of
 from ackmark.oncall.erase.tables import sweep
+from ackmark.senders.recovery import Recovered
 from ackmark.storage.erasures import ERASED_BODY, KEY, Erasures
 from ackmark.storage.parking import Parking, parked_key
 from ackmark.storage.subjects import Name
@@ -18,13 +21,15 @@ from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.config import WITHOUT_FACTS
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.local.backup import Backup
+from ackmark_simulator.scenarios import erasure_register
 from ackmark_simulator.stores import Notification, Sender
 from ackmark_simulator.stores.payments.sender import PaymentsSender
+from ackmark_simulator.stores.stripe.sender import StripeSender
 from ackmark_stacks.config import parse_config
 
 BUYER, SELLER, PAYMENT = 4711, "seller-erased", "pay_of_the_erased"
 QUEUED, SWEPT, OTHER = "user-erased-later", "user-erased-from-tables", "user-who-stays"
-OF_OLD = "user-erased-by-an-earlier-release"
+OF_OLD, AT_STRIPE = "user-erased-by-an-earlier-release", "cus_erased"
 # From the source with no facts, whose `subject` is `data.buyer`.
 THEIRS: dict[str, object] = {
     "the subject": {"buyer": str(BUYER), "user_id": OTHER},
@@ -36,6 +41,7 @@ OTHERS: dict[str, object] = {
     "a mention": {"buyer": OTHER, "referrer": BUYER},
     "a key that only looks like a person's": {"customer": BUYER, "user_id": BUYER},
     "one of several people": [{"buyer": BUYER}, {"buyer": OTHER}],
+    "a mention of an earlier release's erasure": {"buyer": OTHER, "referrer": OF_OLD},
     "a buyer with the ID of an erased seller": {"buyer": SELLER},
     "a buyer with the ID of an erased payment": {"buyer": PAYMENT},
 }
@@ -47,8 +53,12 @@ def run(trial: LocalTrial) -> None:
     sender, notes = arena.payments_sender(), trial.courier.senders[WITHOUT_FACTS]
     erasures = register_of(arena.stack).read()
     theirs, others = _events(sender, notes, Random(trial.seed))
+    stripe = arena.sender(StripeSender)
+    theirs["their record at Stripe"] = _about(stripe, "customer")
+    others["an object of another kind with their ID"] = _about(stripe, "product")
     arena.inspector.erased |= {_identity(event) for event in theirs.values()}
     undecided = _note(notes, {"someone": OF_OLD}, Random(trial.seed + 1))
+    missed = _note(notes, {"someone": OF_OLD}, Random(trial.seed + 2))
     unreadable = theirs["a payment that cannot be read"]
 
     def register(*digests: str, damaged: bool = False) -> None:
@@ -67,15 +77,20 @@ def run(trial: LocalTrial) -> None:
         for parked_event in (unreadable, undecided):
             signed = trial.courier.senders[parked_event.source].sign(parked_event)
             trial.courier.send_as(parked_event, signed, forged=True)
+        recovered = Recovered(missed.id, notes.sign(missed).body).envelope(notes.source, notes.kind)
+        send_all(
+            arena.stack.client("sqs"), arena.stack.outputs.intake_queue_url, [recovered.encode()]
+        )
         wait_for(lambda: read.landed, 10)
     register(
         erasures.of_name(Name(str(BUYER), "subject", notes.source)),
-        *(erasures.of_name(Name(seller, "account", "")) for seller in (SELLER, SWEPT)),
+        *(erasures.of_name(Name(seller, "account", "")) for seller in (SELLER, SWEPT, AT_STRIPE)),
         erasures.of_person(OF_OLD),
         erasures.of_reference(sender.source, PAYMENT),
         erasures.of_event(*_identity(theirs["a retry"])),
     )
     arena.drain()
+    erasure_register.read_sparingly(trial)
     trial.say("sweeping the tables")
     sweep(arena.stack)
     trial.judge()
@@ -104,18 +119,21 @@ def run(trial: LocalTrial) -> None:
         (it for each in tables for it in each.holding(f"\t{SWEPT}\t") if '"ackmark".' in it),
     )
     parking = Parking(s3, bucket)
-    empty, whole = (parking.read(parked_key(*_identity(it))) for it in (unreadable, undecided))
-    for envelope in filter(None, (empty, whole)):
+    parked = [parking.read(parked_key(*_identity(it))) for it in (unreadable, undecided, missed)]
+    empty, *whole = parked
+    for envelope in filter(None, parked):
         parking.release(envelope)
     trial.demand_that("What is parked is emptied too", empty and empty.body == ERASED_BODY)
     trial.demand_that(
-        "An event that may be of an earlier erasure is parked whole",
-        whole and whole.body != ERASED_BODY,
+        "An event that may be of an earlier erasure is parked whole, even if it was recovered",
+        all(it and it.body != ERASED_BODY for it in whole),
     )
     trial.need_landed(read)
-    if sale:
-        _expire_rewritten(trial, sale)
-    _register_two_at_once(trial)
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(erasure_register.write_among_rivals, trial)
+        if sale:
+            _expire_rewritten(trial, sale)
+    writing.result()
     # Or a later repair would carry these erasures out, and delete what the checker counts.
     s3.put_object(Bucket=bucket, Key=KEY, Body=msgspec.json.encode(erasures))
 
@@ -152,18 +170,10 @@ def _charge(sender: PaymentsSender, **changes: object) -> Notification:
     return replace(event, payload=event.payload | {"data": event.payload["data"] | changes})
 
 
-def _register_two_at_once(trial: LocalTrial) -> None:
-    """The second is written between the first one's reading of the register and its writing."""
-    first, second = (register_of(trial.arena.stack) for _ in range(2))
-
-    def overtaken(known: Erasures) -> list[str]:
-        second.add(lambda it: [it.of_user("user-second")])
-        return [known.of_user("user-first")]
-
-    first.add(overtaken)
-    stored = second.read()
-    both = {stored.of_user("user-first"), stored.of_user("user-second")}
-    trial.demand_that("Two erasures at once are both registered", both <= stored.digests)
+def _about(stripe: StripeSender, kind: str) -> Notification:
+    event, type = stripe.charge(), f"{kind}.updated"
+    said = {"type": type, "data": {"object": {"id": AT_STRIPE, "object": kind}}}
+    return replace(event, type=type, payload=event.payload | said)
 
 
 def _erase_in_the_queue(trial: LocalTrial, sender: PaymentsSender, erasures: Erasures) -> None:

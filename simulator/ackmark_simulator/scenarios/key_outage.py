@@ -15,6 +15,7 @@ from ackmark_simulator.stores.google.sender import GoogleSender
 
 ONCE = Patience(timeout=20, attempts=1)
 RESTARTING = (None, 500)
+CAUSES = ("no active key", "secretsmanager answered 503", "Google's key list answered 503")
 
 
 def run(trial: LocalTrial) -> None:
@@ -53,6 +54,11 @@ def run(trial: LocalTrial) -> None:
         restore_key(stack, source, version, wait=False)
     trial.courier.send(unanswered)
     trial.judge()
+    errors = [line["error"] for line in arena.logged("ingress", trial.started, "unavailable")]
+    trial.demand_none(
+        "Causes of a 503 that the log does not name",
+        (cause for cause in CAUSES if not any(cause in error for error in errors)),
+    )
     trial.need_landed(no_secrets, no_jwks, killed)
 
 

@@ -16,9 +16,10 @@ from ackmark_simulator.gate.local_arena import LocalArena
 from ackmark_simulator.gate.messages import misreported
 from ackmark_simulator.gate.outboxes import Outbox
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
+from ackmark_simulator.scenarios import relay_runs
 from ackmark_simulator.stores import KeyedSender, Notification
 from ackmark_simulator.stores.payments.sender import PaymentsSender
-from ackmark_simulator.stores.receiver import RETRY_AFTER_SECONDS, Answer, Offer
+from ackmark_simulator.stores.receiver import REDIRECTED, RETRY_AFTER_SECONDS, Answer, Offer
 from ackmark_simulator.stores.stripe.sender import StripeSender
 
 RELAYED = "notifications"
@@ -34,6 +35,8 @@ def run(trial: LocalTrial) -> None:
     for each in everyones:
         each.drain()
 
+    relay_runs.invoke_the_relay(trial, outbox)
+    relay_runs.gain_a_url(trial, outbox)
     given_up = _answer_badly(trial, outbox)
     _kill_the_relay(trial, outbox)
     _withhold_its_keys(trial, outbox)
@@ -99,6 +102,8 @@ def _answer_badly(trial: LocalTrial, outbox: Outbox) -> set[str]:
         "Messages not given up after a 410, or after the last attempt",
         {gone, hopeless} - outbox.given_up() or [gone] * (len(offers[gone]) - 1),
     )
+    followed = (id for id in others if any(offer.query == REDIRECTED for offer in offers[id]))
+    trial.demand_none("Redirects that were followed", followed)
     trial.demand_that("An old message counts as overdue while it is still retried", told)
     cut_off = trial.arena.local.stores.receiver.cut_off
     took = cut_off[others[-1]] if wait_for(lambda: others[-1] in cut_off, 2) else None

@@ -1,5 +1,7 @@
 """AC-063."""
 
+import time
+
 from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.outboxes import Outbox
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
@@ -10,6 +12,7 @@ AT_ONCE = 16
 STALLED_SECONDS = 1.1
 """A little longer than the relay waits before it counts a request as stalled."""
 WAKING_SECONDS = 5
+RELAY, MOST_STATEMENTS = "ackmark relay", 80
 CONNECTIONS = """
 SELECT count(*) FROM pg_stat_activity
 WHERE application_name = 'ackmark relay' AND datname = current_database()
@@ -65,6 +68,7 @@ def _answer_all_slowly(trial: LocalTrial, outbox: Outbox) -> None:
     trial.say("the receiver is slow for all")
     arena = trial.arena
     others = [each for each in Outbox.relayed(arena) if each != outbox]
+    requests = arena.local.databases.proxy.requests
     with outbox.answering_all(lambda n: Late(STALLED_SECONDS + (n < AT_ONCE) * n / 40)) as made:
         with arena.faults.unscheduled("relay") as withheld:
             wait_for(lambda: withheld.landed, WAKING_SECONDS)  # So that one run finds them all.
@@ -72,14 +76,17 @@ def _answer_all_slowly(trial: LocalTrial, outbox: Outbox) -> None:
         outbox.wait(made)
         for other in others:
             other.insert(1)
-        before = arena.local.lambda_api.wakes
+        before, asked, began = arena.local.lambda_api.wakes, requests[RELAY], time.monotonic()
         trial.courier.send([arena.event_for(RELAYED)])
         outbox.wait(lambda: len(made()) > AT_ONCE)
         wakes = arena.local.lambda_api.wakes - before
+        rate = (requests[RELAY] - asked) / (time.monotonic() - began) / (1 + len(others))
     offers = made()
     most = max((offer.open for offer in offers), default=0)
     trial.demand("Requests at once to a slow receiver", AT_ONCE, most, most == AT_ONCE)
     trial.demand("Calls to wake it meanwhile", "none", wakes, not wakes)
+    what = "Its statements a second meanwhile, for each outbox"
+    trial.demand(what, f"at most {MOST_STATEMENTS}", f"{rate:.0f}", rate <= MOST_STATEMENTS)
     with arena.connect(RELAYED) as database:
         [(links,)] = database.execute(CONNECTIONS)
     trial.demand("Its connections to a database", "1 or 2", links, links in (1, 2))

@@ -1,10 +1,13 @@
-"""Part of AC-044: a retry that straddles the upgrade in which Adyen's event IDs changed."""
+"""Parts of AC-044 and AC-070: retries that straddle the upgrade in which Adyen's IDs changed."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from ackmark.envelope import Envelope
 from ackmark_simulator.gate.arena import wait_for
+from ackmark_simulator.gate.hand_fed import Delivery, HandFed
 from ackmark_simulator.gate.trial import LocalTrial
 from ackmark_simulator.stores import Notification
 from ackmark_simulator.stores.generic.adyen import AdyenSender
@@ -53,10 +56,31 @@ def straddle_the_upgrade(trial: LocalTrial, sender: AdyenSender) -> None:
             retry(beside)
             retry(before)
             # Another merchant account's events had the same former IDs, and are no repeats.
-            trial.courier.send([its_neighbour, other_neighbour])
-            wait_for(lambda: arena.queue(url).sent >= sent + 6, 10)
+            trial.courier.send([other_neighbour])
+            wait_for(lambda: arena.queue(url).sent >= sent + 5, 10)
         arena.drain()
-    trial.need_landed(taken)
+        with arena.failing(TAKER, "s3:GetObject", "deny") as unreadable:
+            trial.courier.send([its_neighbour])
+            wait_for(lambda: unreadable.landed > 1 or not arena.lacking(TAKER, [its_neighbour]), 10)
+        arena.drain()
+    trial.need_landed(taken, unreadable)
+
+
+def overlap(trial: LocalTrial, fed: HandFed) -> None:
+    """Two instances have one ID each. The second must wait for the first, and for the index."""
+    for sender in trial.arena.senders.values():
+        if isinstance(sender, AdyenSender):
+            event, instances = sender.charge(), (fed.instance(), fed.instance())
+            former = Delivery(_former_id(event), kind=sender.kind, body=sender.sign(event).body)
+            current = former._replace(id=event.id)
+            with ThreadPoolExecutor(2) as threads, fed.handler("hang", former):
+                first = threads.submit(fed.feed, instances[0], [former])
+                fed.has_struck(former)
+                second = threads.submit(fed.feed, instances[1], [current])
+                time.sleep(0.5)
+            waits = second.result()[current].kept and not first.result()[former].kept
+            trial.demand_that("An event waits while it may be a repeat under a new ID", waits)
+            return
 
 
 def _former_id(event: Notification) -> str:

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
+from ackmark.consumers import subscriptions
 from ackmark_simulator.gate.local_arena import LocalArena
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.local.backup import Backup
@@ -15,6 +16,12 @@ VERSIONS = """
 SELECT subscription_id, version FROM ackmark.subscription_states WHERE subscription_id IN (
     SELECT subscription_id FROM ackmark.subscription_reports WHERE event_id = ANY(%s)
 )
+"""
+UNSETTLE = """
+WITH gone AS (DELETE FROM ackmark.subscription_states WHERE subscription_id = %s RETURNING *)
+INSERT INTO ackmark.unsettled (consumer, source, environment, name, event_id, replayed)
+SELECT 'subscriptions', source, environment, subscription_id, report.event_id, false
+FROM gone JOIN ackmark.subscription_reports AS report USING (source, environment, subscription_id)
 """
 
 
@@ -42,6 +49,17 @@ def run(trial: LocalTrial) -> None:
     trial.demand_none("Messages that came back under another ID", sorted(messages ^ messages_now))
     gone_back = sum(versions_now.get(name, 0) < version for name, version in versions.items())
     trial.demand("Subscriptions whose version went back", "none", gone_back, not gone_back)
+    if arena.loaded["subscriptions"] is subscriptions.consumer and versions:
+        _leave_unsettled(trial, events, min(map(str, versions)))
+
+
+def _leave_unsettled(trial: LocalTrial, events: list[Notification], subscription: str) -> None:
+    """A backup from the middle of an upgrade from 0.1.0 has facts that nothing has settled."""
+    with trial.arena.connect("subscriptions") as database:
+        database.execute(UNSETTLE, [subscription])
+    trial.arena.local.function("migrate").invoke(b"{}")
+    settled = subscription in _told(trial.arena, events)[1]
+    trial.demand_that("A deployment settles what an upgrade left unsettled", settled)
 
 
 def _told(arena: LocalArena, events: list[Notification]) -> tuple[set[str], dict[object, int]]:

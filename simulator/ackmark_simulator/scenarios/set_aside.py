@@ -29,6 +29,7 @@ from ackmark_simulator.stores.stripe.sender import StripeSender
 READER = "fraud"
 PROCESSOR_FAILS = "a bug in the processor"
 STORE_GRANTS = "a grant from a source that is not the backend"
+HALF_A_CHARACTER = "a processor's text that cannot be stored"
 STRAY_OBJECT = f"{PREFIX}gate.jsonl.gz"
 Unreadable = dict[str, tuple[Notification, Request]]
 
@@ -41,6 +42,7 @@ def run(trial: LocalTrial) -> None:
     with (
         arena.faults.handler(ROUTER, "fail", unreadable[PROCESSOR_FAILS][0].id),
         arena.faults.handler(ROUTER, "grant access", unreadable[STORE_GRANTS][0].id),
+        arena.faults.handler(ROUTER, "cut a character", unreadable[HALF_A_CHARACTER][0].id),
     ):
         trial.say("authentic events that cannot be read, while S3 refuses to park them")
         with arena.failing(ROUTER, "s3:PutObject", resource="*/parked/*") as no_parking:
@@ -89,6 +91,10 @@ def run(trial: LocalTrial) -> None:
     )
     beats = wait_for(lambda: arena.total(Metric.MONITOR_HEARTBEAT, planted + 1), 10)
     trial.demand_that("The monitor goes on past a stray object in the archive", beats)
+    told = STRAY_OBJECT.encode() in arena.local.function("monitor").log.read_bytes()
+    trial.demand_that("Its log names the object", told)
+    named = any("event_id" in line for line in arena.logged(READER, trial.started, "dead-lettered"))
+    trial.demand_that("A dead letter whose envelope can be read is logged with its event", named)
     arena.stack.client("s3").delete_object(Bucket=arena.stack.outputs.bucket, Key=STRAY_OBJECT)
     parking_alarms = sorted({f"{event.source}-parked" for event, _ in unreadable.values()})
     for alarm in ["intake-dlq", f"{READER}-dlq", *parking_alarms]:
@@ -154,6 +160,7 @@ def _unreadable(arena: LocalArena) -> Unreadable:
         "a transaction of another app": nested(apple.signer, bundleId="com.example.other"),
         PROCESSOR_FAILS: (sound := stripe.charge(), stripe.sign(sound)),
         STORE_GRANTS: (granting := stripe.charge(), stripe.sign(granting)),
+        HALF_A_CHARACTER: (cut := stripe.charge(), stripe.sign(cut)),
         "a link to a source that the stack lacks": (link, backend.sign(link)),
         "a revoked certificate": (late, revoked.request(late)),
     }

@@ -9,6 +9,8 @@ from ackmark_simulator.courier import Patience
 from ackmark_simulator.gate.arena import wait_for
 from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.local.emulator.control import AwsFault, Effect
+from ackmark_simulator.local.faults import Fault
+from ackmark_simulator.stores.stripe.sender import StripeSender
 
 RATE = 20
 UNTIL_ANSWERED = Patience(timeout=25, attempts=1)
@@ -22,6 +24,14 @@ PHASES: list[tuple[Effect, float, float]] = [
     ("drop", 1, 0.4),
     ("hang", 1, 2.5),
 ]
+SINGLE: dict[Effect, tuple[int, str]] = {
+    # The calls that one request makes, and the cause that its log line must name.
+    "refuse": (2, "answered 503 ServiceUnavailable"),
+    "drop": (2, "Connection"),
+    "garble": (2, "ConnectionError"),
+    "feign": (1, "no message ID"),
+}
+IN_A_ROW = 8
 
 
 def run(trial: LocalTrial) -> None:
@@ -52,6 +62,9 @@ def run(trial: LocalTrial) -> None:
             struck += [holding, faults.kill("ingress")]
         time.sleep(0.3)
 
+    for effect, (calls, cause) in SINGLE.items():
+        struck.append(_fail_one_request(trial, on_sends(effect), calls, cause))
+    _keep_the_connection(trial, ingress)
     trial.say("SQS is silent for as long as the ingress will wait")
     with faults.aws(on_sends("hang")) as silent:
         [status] = trial.courier.send(events := arena.events(1), patience=UNTIL_ANSWERED)
@@ -67,6 +80,32 @@ def run(trial: LocalTrial) -> None:
         answers.keys() <= {200, 503, None},
     )
     trial.need_landed(*struck, silent)
+
+
+def _fail_one_request(trial: LocalTrial, effect: AwsFault, calls: int, cause: str) -> Fault:
+    """A call that fails is made once more, since an idle connection may have been closed."""
+    arena, event = trial.arena, trial.arena.sender(StripeSender).charge()
+    trial.courier.wait_for_stragglers()
+    with arena.faults.aws(effect) as fault:
+        [status] = trial.courier.send([event], patience=UNTIL_ANSWERED)
+    lines = arena.logged("ingress", fault.start, "unavailable")
+    named = any(it.get("event_id") == event.id and cause in it["error"] for it in lines)
+    trial.demand_that(
+        f"A 503, logged with its event and cause, if {fault.name}", status == 503 and named
+    )
+    trial.demand("Its calls to SQS", f"at least {calls}", fault.landed, fault.landed >= calls)
+    trial.courier.send([event] * (status != 200))
+    return fault
+
+
+def _keep_the_connection(trial: LocalTrial, ingress: str) -> None:
+    arena = trial.arena
+    before = arena.local.emulator.connections(ingress)
+    for _ in range(IN_A_ROW):
+        trial.courier.send([arena.sender(StripeSender).charge()])
+    opened = arena.local.emulator.connections(ingress) - before
+    what = f"New connections to AWS for {IN_A_ROW} requests in a row"
+    trial.demand(what, f"under {IN_A_ROW}", opened, opened < IN_A_ROW)
 
 
 SCENARIO = Scenario(

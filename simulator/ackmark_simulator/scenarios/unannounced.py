@@ -32,8 +32,12 @@ def find_changes(trial: LocalTrial) -> None:
 
     for customer in lives.customers:
         sender.tell_api("google", customer.api_state())
-    for name in readers:
-        with arena.connect(name) as database:
-            database.execute(LET_TIME_PASS)
+    # There is only one pass, so a finding that SQS refuses must keep its request in the queue.
+    with arena.failing("router", "sqs:SendMessageBatch", "fail-entries") as refused:
+        for name in readers:
+            with arena.connect(name) as database:
+                database.execute(LET_TIME_PASS)
+        wait_for(lambda: refused.landed, PATIENCE_SECONDS / 2)
     wait_for(lambda: not arena.differences(lives), PATIENCE_SECONDS, poll=0.5)
     trial.demand_none("Unannounced changes that the stack missed", arena.differences(lives))
+    trial.need_landed(refused)

@@ -14,7 +14,7 @@ from ackmark_simulator.gate.config import UNPROCESSED
 from ackmark_simulator.gate.trial import LocalTrial, Scenario, Trial
 from ackmark_simulator.scenarios import reused_credentials
 from ackmark_simulator.scenarios.large_events import BODY_LIMIT
-from ackmark_simulator.stores import Forgery, Request, edges
+from ackmark_simulator.stores import Forgery, Request, Sender, edges
 from ackmark_simulator.stores.apple.sender import AppleSender
 from ackmark_simulator.stores.google.sender import GoogleSender
 from ackmark_simulator.stores.payments.sender import PaymentsSender
@@ -22,6 +22,17 @@ from ackmark_simulator.stores.stripe.sender import StripeSender
 
 ONCE = Patience(timeout=30, attempts=1)
 UNKNOWN_KEYS = 10
+# By forgery. The reason decides whether a refusal may page, and where the runbook goes on.
+REASONS = {
+    "no credentials": "missing",
+    "wrong key": "signature",
+    "unpublished key": "signature",
+    "stale timestamp": "stale",
+    "expired token": "stale",
+    "another audience": "audience",
+    "untrusted chain": "chain",
+    "a signature under another scheme": "malformed",
+}
 
 
 def run(trial: LocalTrial) -> None:
@@ -34,6 +45,7 @@ def run(trial: LocalTrial) -> None:
         _try_the_edges(trial)
         reused_credentials.reuse_signatures(trial)
         _name_unknown_keys(trial)
+        _read_the_reasons(trial)
     _judge(trial, forgeries)
 
     paging = arena.total(Metric.UNAVAILABLE, trial.started)
@@ -81,7 +93,10 @@ def _try_the_edges(trial: LocalTrial) -> None:
     timeless = payments.sign(other := payments.charge())
     timeless.headers["webhook-timestamp"] = "now"
     nameless = replace(payments.charge(), id="")
+    signed = payments.sign(disguised := payments.charge())
+    underscored = {name.replace("k-", "k_"): value for name, value in signed.headers.items()}
     cases = [
+        edges.Edge("names with underscores", disguised, Request(underscored, signed.body)),
         edges.Edge("signed, with an empty ID", nameless, payments.sign(nameless)),
         edges.Edge("under Svix's names", event, Request(svix, request.body), genuine=True),
         edges.Edge("a time that is no number", other, timeless),
@@ -111,6 +126,24 @@ def _name_unknown_keys(trial: LocalTrial) -> None:
     fetches, most = calls["jwks"] - before, 2 + int(pauses)
     what = f"Fetches of Google's keys for {UNKNOWN_KEYS} tokens that name an unknown one"
     trial.demand(what, f"at most {most}", fetches, fetches <= most)
+
+
+def _read_the_reasons(trial: LocalTrial) -> None:
+    arena = trial.arena
+    kinds: list[type[Sender]] = [StripeSender, PaymentsSender, AppleSender, GoogleSender]
+    senders = [arena.sender(kind) for kind in kinds]
+    cases = [(it.name, it.notification, it.request) for each in senders for it in each.forgeries()]
+    cases += (
+        it[:3] for it in edges.of_shared_secret(arena.sender(StripeSender), "Stripe-Signature")
+    )
+    wrong = []
+    for name, event, request in (case for case in cases if case[0] in REASONS):
+        began = time.time()
+        trial.courier.send_as(event, request, forged=True, patience=ONCE)
+        said = [line["Reason"] for line in arena.logged("ingress", began, "refused")]
+        if said != [REASONS[name]]:
+            wrong.append(f"{event.source}, {name}: {said}")
+    trial.demand_none("Refusals that are logged with the wrong reason", wrong)
 
 
 def _judge(trial: Trial[Arena], forgeries: list[Forgery]) -> None:

@@ -14,6 +14,7 @@ from ackmark_simulator.stores.sender import Request
 
 RETRY_AFTER_SECONDS = 2
 TRICKLE_SECONDS = 13
+REDIRECTED = "redirected"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Offer(Request):
     """The connection's address."""
     open: int
     """How many of the consumer's requests were waiting for an answer, with this one."""
+    query: str = ""
+    """As it was sent."""
 
     @property
     def webhook_id(self) -> str:
@@ -79,7 +82,8 @@ class Receiver:
         answer = self.answer(consumer, Request(headers, body))
         self._open[consumer] += 1
         peer = link.get_extra_info("peername")
-        offer = Offer(headers, body, time.time(), answer, peer, self._open[consumer])
+        query = request.raw_path.partition("?")[2]
+        offer = Offer(headers, body, time.time(), answer, peer, self._open[consumer], query)
         self.offers[consumer].append(offer)
         try:
             return await self._reply(offer, link)
@@ -90,6 +94,7 @@ class Receiver:
         match offer.answer:
             case int(status):
                 asked = {"Retry-After": str(RETRY_AFTER_SECONDS)} if status == 429 else {}
+                asked |= {"Location": f"?{REDIRECTED}"} if 300 <= status < 400 else {}
                 # An error page that quotes the request, as many do.
                 quoted = offer.body if status >= 400 else None
                 return web.Response(status=status, headers=asked, body=quoted)

@@ -71,6 +71,10 @@ class Emulator:
         """Every call so far, counted by caller, operation and resource."""
         return self._ask("calls", list[CallCount])
 
+    def connections(self, caller: str) -> int:
+        """How many it has opened so far."""
+        return self._ask("connections", dict[str, int]).get(caller, 0)
+
     def queues(self) -> dict[str, QueueSample]:
         return self._ask("queues", dict[str, QueueSample])
 

@@ -7,7 +7,18 @@ from msgspec import Struct
 from ackmark_stacks.iam import Statement
 
 State = Literal["OK", "ALARM", "INSUFFICIENT_DATA"]
-Effect = Literal["refuse", "deny", "throttle", "hang", "slow", "lose-reply", "fail-entries", "drop"]
+Effect = Literal[
+    "refuse",
+    "deny",
+    "throttle",
+    "hang",
+    "slow",
+    "lose-reply",
+    "fail-entries",
+    "drop",
+    "garble",
+    "feign",
+]
 _TOLD: dict[Effect, str] = {
     "refuse": "fails",
     "deny": "is denied",
@@ -17,6 +28,8 @@ _TOLD: dict[Effect, str] = {
     "lose-reply": "succeeds, but its reply is lost",
     "fail-entries": "fails for some entries",
     "drop": "is dropped",
+    "garble": "gets an answer that is not HTTP",
+    "feign": "gets an empty 200, and is not carried out",
 }
 
 

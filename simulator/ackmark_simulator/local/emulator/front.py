@@ -20,6 +20,8 @@ OPERATOR = "operator"
 
 class Front:
     def __init__(self) -> None:
+        self.connections: Counter[str] = Counter()
+        """By caller."""
         self._rules: Rules | None = None
         self._faults: dict[AwsFault, random.Random] = {}
         self._lock = threading.Lock()
@@ -40,6 +42,8 @@ class Front:
                 self._faults = {f: self._faults.get(f) or random.Random(f.seed) for f in faults}
             case "landed":
                 return self._landed[msgspec.json.decode(body, type=AwsFault)]
+            case "connections":
+                return dict(self.connections)
             case "queues":
                 return sample_queues()
             case "alarms":
@@ -57,6 +61,9 @@ class Front:
                     for (who, op, act, arn, ok), n in dict(self._calls).items()
                 ]
         return None
+
+    def is_function(self, caller: str) -> bool:
+        return self._rules is not None and caller in self._rules.roles
 
     def admit(self, call: Call) -> bool:
         allowed = True

@@ -16,7 +16,7 @@ from ackmark_simulator.local.emulator import cloudwatch, moto_patches
 from ackmark_simulator.local.emulator.batch_faults import fail_last_entry
 from ackmark_simulator.local.emulator.calls import Call, identify
 from ackmark_simulator.local.emulator.front import Front
-from ackmark_simulator.local.processes import LOOPBACK
+from ackmark_simulator.local.processes import LOOPBACK, SESSION_TOKEN
 
 LONGEST_HANG_SECONDS = 30
 
@@ -38,6 +38,7 @@ def _error(call: Call, status: int, code: str) -> Reply:
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    is_counted = False
 
     def handle(self) -> None:
         with suppress(ConnectionError):
@@ -66,6 +67,11 @@ class Handler(BaseHTTPRequestHandler):
     def _answer(self, body: bytes) -> Reply | None:
         """None breaks the connection."""
         call = identify(self.command, self.path, self.headers, body, front.secret_arns)
+        if not self.is_counted:
+            self.is_counted = True
+            front.connections[call.caller] += 1
+        if front.is_function(call.caller) and self.headers["X-Amz-Security-Token"] != SESSION_TOKEN:
+            return _error(call, 403, "InvalidClientTokenId")
         if not front.admit(call):
             return _error(call, 403, "AccessDenied")
         for fault in front.faults_for(call):
@@ -86,6 +92,12 @@ class Handler(BaseHTTPRequestHandler):
                     return _error(call, 400, "ThrottlingException")
                 case "drop":
                     return None
+                case "garble":
+                    self.wfile.write(b"SSH-2.0\r\n")
+                    self.rfile.read()  # The caller must hang up by itself.
+                    return None
+                case "feign":
+                    return 200, [], b"{}"
                 case "lose-reply":
                     self._moto(body)
                     return None
