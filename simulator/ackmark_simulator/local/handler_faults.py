@@ -45,6 +45,7 @@ Effect = Literal[
     "ignore",
     "take it by type",
     "tell of a hasty commit",
+    "tell of a scan",
     "expect a reapplication",
     "take any type",
     "call back",
@@ -65,6 +66,7 @@ TOLD: dict[Effect, str] = {
     "ignore": "no handler takes the event",
     "take it by type": "no handler takes the erased event",
     "tell of a hasty commit": "watched for commits that skip the disk",
+    "tell of a scan": "watched for plans that read whole tables",
     "expect a reapplication": "watched for reapplied events",
     "take any type": "a handler takes events of any type",
     "call back": "the handler leaves work for after the commit",
@@ -72,13 +74,17 @@ TOLD: dict[Effect, str] = {
     "cut a character": "the processor returns half a character",
 }
 """As a report names them."""
-HARMLESS = ("take it by type", "tell of a hasty commit", "call back")
-"""To a handler that runs."""
 UNWRITTEN = "SELECT pg_current_xact_id_if_assigned() IS NULL"
-HASTY = """
-SELECT 1 FROM pg_settings WHERE (name, setting) = ('synchronous_commit', 'off')
-    AND source NOT IN ('configuration file', 'command line')
-"""
+WATCHES: dict[Effect, str] = {
+    "tell of a hasty commit": """
+        SELECT 1 FROM pg_settings WHERE (name, setting) = ('synchronous_commit', 'off')
+            AND source NOT IN ('configuration file', 'command line')
+    """,
+    "tell of a scan": "SELECT 1 WHERE current_setting('enable_seqscan')::boolean",
+}
+"""Each lands if its query finds a row in the handler's transaction."""
+HARMLESS = ("take it by type", "call back", *WATCHES)
+"""To a handler that runs."""
 
 
 class HandlerFault(Struct, frozen=True, kw_only=True):
@@ -130,7 +136,7 @@ def install(file: str) -> None:
         instead = effect_on(consumer.name, event)
         if instead == "expect a reapplication":
             return land(f"{instead} {consumer.name}") if event.reapplied else None
-        if instead == "tell of a hasty commit" and tx.execute(HASTY).fetchone():
+        if instead in WATCHES and tx.execute(WATCHES[instead]).fetchone():
             land(f"{instead} {consumer.name}")
         if instead == "call back":
             _leave_callbacks(f"{instead} {consumer.name}")

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,6 +18,8 @@ class LambdaApi:
         self.wakes = 0
         """Asynchronous invocations, which only the relay gets."""
         self.refuses_wakes = False
+        self.hangs_up_on: set[str] = set()
+        """The functions whose next call finds its connection dead."""
         self._functions, self._mappings = functions, mappings
         self._modified: defaultdict[str, float] = defaultdict(time.time)
         self.app = Flask(__name__)
@@ -28,6 +31,11 @@ class LambdaApi:
     def _invoke(self, name: str) -> Response:
         function = self._functions.get(name) or abort(404)
         if request.headers.get("X-Amz-Invocation-Type") == "Event":
+            signed = request.headers.get("Authorization", "")
+            if (caller := signed.partition("=")[2].partition("/")[0]) in self.hangs_up_on:
+                self.hangs_up_on.remove(caller)
+                request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+                return Response()
             self.wakes += 1
             if self.refuses_wakes:
                 return Response("{}", 429, {"X-Amzn-ErrorType": "TooManyRequestsException"})

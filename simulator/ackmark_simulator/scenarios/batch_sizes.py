@@ -42,3 +42,13 @@ def over_a_slow_link(trial: LocalTrial, fed: HandFed) -> None:
     few = trips <= MOST_ROUND_TRIPS
     trial.demand_timely("Their round trips", f"at most {MOST_ROUND_TRIPS}", f"{trips:.0f}", few)
     trial.need_landed(slow)
+
+
+def plan_for_full_tables(trial: LocalTrial) -> None:
+    """A plan that reads a whole table suits it while it is empty, and would be kept as it grows."""
+    arena = trial.arena
+    if arena.loaded["accounting"].settle:
+        with arena.faults.handler("accounting", "tell of a scan") as scans:
+            trial.courier.send([arena.event_for("accounting")])
+            arena.drain()
+        trial.demand("Settlements that may scan a table", "none", scans.landed, not scans.landed)

@@ -36,6 +36,7 @@ def run(trial: LocalTrial) -> None:
                 story(trial, fed)
             for each in stories:
                 each.result()
+            batch_sizes.plan_for_full_tables(trial)
             batch_sizes.over_a_slow_link(trial, fed)
             hanging.result()
     error = fed.dead_letters.get(last.id, "")
@@ -45,7 +46,10 @@ def run(trial: LocalTrial) -> None:
 
 def _lose_the_connection(trial: LocalTrial, fed: HandFed) -> None:
     instance, batch = fed.instance(), [Delivery.new("cut-off", 3)]
-    fed.feed(instance, [Delivery.new("first")])
+    with trial.arena.connect(CONSUMER) as rival, rival.transaction():
+        rival.execute("LOCK ackmark.suspects")
+        [fate] = fed.feed(instance, [Delivery.new("first")]).values()
+    trial.demand_that("A first delivery costs no note among the suspects", not fate.kept)
     trial.arena.end_sessions(CONSUMER, CONSUMER)
     [fate] = fed.feed(instance, batch).values()
     trial.demand_that("An event whose connection has died is backed off", _backs_off(fate, 3))

@@ -49,6 +49,9 @@ def run(trial: LocalTrial) -> None:
     trial.demand_none("Dead letters", (f"{n} in {q}" for q, n in arena.dead_letters().items()))
     trial.demand("Commits that did not wait for the disk", "none", hasty.landed, not hasty.landed)
     trial.demand_no_heartbeat(stopped)
+    errors = [it["error"] for it in arena.logged("accounting", stopped.start, "deferred")]
+    misleads = any("did not prove" in error for error in errors)
+    trial.demand_that("The log tells an outage from an impostor", errors and not misleads)
     trial.demand_that("An operator's question and a migration meanwhile get an error", not answered)
     trial.demand_none(
         "Functions that kept a connection after it had turned read-only",

@@ -50,6 +50,7 @@ OTHERS: dict[str, object] = {
 def run(trial: LocalTrial) -> None:
     arena = trial.arena
     s3, bucket = arena.stack.client("s3"), arena.stack.outputs.bucket
+    intake = arena.stack.outputs.intake_queue_url
     sender, notes = arena.payments_sender(), trial.courier.senders[WITHOUT_FACTS]
     erasures = register_of(arena.stack).read()
     theirs, others = _events(sender, notes, Random(trial.seed))
@@ -58,7 +59,10 @@ def run(trial: LocalTrial) -> None:
     others["an object of another kind with their ID"] = _about(stripe, "product")
     arena.inspector.erased |= {_identity(event) for event in theirs.values()}
     undecided = _note(notes, {"someone": OF_OLD}, Random(trial.seed + 1))
-    missed = _note(notes, {"someone": OF_OLD}, Random(trial.seed + 2))
+    recovered = [
+        Recovered(f"msg_recovered_{n}", body.encode()).envelope(notes.source, notes.kind)
+        for n, body in enumerate([f'{{"someone": "{OF_OLD}"}}', f"someone={OF_OLD}&x=1"])
+    ]
     unreadable = theirs["a payment that cannot be read"]
 
     def register(*digests: str, damaged: bool = False) -> None:
@@ -77,10 +81,7 @@ def run(trial: LocalTrial) -> None:
         for parked_event in (unreadable, undecided):
             signed = trial.courier.senders[parked_event.source].sign(parked_event)
             trial.courier.send_as(parked_event, signed, forged=True)
-        recovered = Recovered(missed.id, notes.sign(missed).body).envelope(notes.source, notes.kind)
-        send_all(
-            arena.stack.client("sqs"), arena.stack.outputs.intake_queue_url, [recovered.encode()]
-        )
+        send_all(arena.stack.client("sqs"), intake, (it.encode() for it in recovered))
         wait_for(lambda: read.landed, 10)
     register(
         erasures.of_name(Name(str(BUYER), "subject", notes.source)),
@@ -119,14 +120,15 @@ def run(trial: LocalTrial) -> None:
         (it for each in tables for it in each.holding(f"\t{SWEPT}\t") if '"ackmark".' in it),
     )
     parking = Parking(s3, bucket)
-    parked = [parking.read(parked_key(*_identity(it))) for it in (unreadable, undecided, missed)]
+    identities = [_identity(unreadable), _identity(undecided), *(it.identity for it in recovered)]
+    parked = [parking.read(parked_key(*it)) for it in identities]
     empty, *whole = parked
     for envelope in filter(None, parked):
         parking.release(envelope)
     trial.demand_that("What is parked is emptied too", empty and empty.body == ERASED_BODY)
     trial.demand_that(
-        "An event that may be of an earlier erasure is parked whole, even if it was recovered",
-        all(it and it.body != ERASED_BODY for it in whole),
+        "An event that may be of an earlier erasure is parked whole for that, even if recovered",
+        all(it and it.body != ERASED_BODY and "erased" in str(it.parked_reason) for it in whole),
     )
     trial.need_landed(read)
     with ThreadPoolExecutor(1) as thread:

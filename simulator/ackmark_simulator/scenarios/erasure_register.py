@@ -4,9 +4,11 @@ import itertools
 import time
 from contextlib import suppress
 
+from botocore.exceptions import ClientError
+
 from ackmark.errors import DependencyError
 from ackmark.oncall.erase import register_of
-from ackmark.storage.erasures import KEY, Erasures
+from ackmark.storage.erasures import KEY, Erasures, Register
 from ackmark_simulator.gate.trial import LocalTrial
 
 BATCHES, MOST_BATCHES = 4, 30
@@ -54,5 +56,11 @@ def write_among_rivals(trial: LocalTrial) -> None:
 
     both = erase("user-first", overtaken=1) == (True, True, 2)
     trial.demand_that("Two erasures at once are both registered", both)
+    began = time.monotonic()
     fails = erase("user-last", overtaken=TRIES) == (False, False, TRIES)
     trial.demand_that(f"An erasure that is overtaken {TRIES} times says that it failed", fails)
+    trial.demand_that("It pauses between its tries", time.monotonic() - began > 1)
+    try:
+        Register(trial.arena.stack.client("s3"), "gate-absent").add(lambda _: ())
+    except (ClientError, DependencyError) as error:
+        trial.demand_that("It blames no rival for an error of S3's", isinstance(error, ClientError))

@@ -42,6 +42,13 @@ def run(trial: LocalTrial) -> None:
     with arena.faults.store("jwks", 503) as no_jwks:
         killed = arena.faults.kill("ingress")
         unanswered += _knock(trial, "with Google's key list down", [arena.sender(GoogleSender)])
+    with arena.faults.store("jwks", None) as cut_off:
+        time.sleep(stack.outputs.timings.unknown_key_pause)
+        _answer(
+            trial, event := unanswered[-1], arena.sender(GoogleSender).sign(event), forged=False
+        )
+    what = "Tries at Google's key list while one sender waits"
+    trial.demand(what, "at most 1", cut_off.landed, cut_off.landed <= 1)
     unanswered += _knock(trial, "with every key retired", keyed[:1])
 
     def is_alarmed() -> bool:
@@ -59,7 +66,7 @@ def run(trial: LocalTrial) -> None:
         "Causes of a 503 that the log does not name",
         (cause for cause in CAUSES if not any(cause in error for error in errors)),
     )
-    trial.need_landed(no_secrets, no_jwks, killed)
+    trial.need_landed(no_secrets, no_jwks, cut_off, killed)
 
 
 def _retire(trial: LocalTrial, source: str, versions: list[str]) -> None:

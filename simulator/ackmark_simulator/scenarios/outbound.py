@@ -19,7 +19,13 @@ from ackmark_simulator.gate.trial import LocalTrial, Scenario
 from ackmark_simulator.scenarios import relay_runs
 from ackmark_simulator.stores import KeyedSender, Notification
 from ackmark_simulator.stores.payments.sender import PaymentsSender
-from ackmark_simulator.stores.receiver import REDIRECTED, RETRY_AFTER_SECONDS, Answer, Offer
+from ackmark_simulator.stores.receiver import (
+    REDIRECTED,
+    RETRY_AFTER_SECONDS,
+    UNDECODABLE,
+    Answer,
+    Offer,
+)
 from ackmark_simulator.stores.stripe.sender import StripeSender
 
 RELAYED = "notifications"
@@ -69,7 +75,7 @@ def _answer_badly(trial: LocalTrial, outbox: Outbox) -> set[str]:
     """Returns the IDs of the messages that the relay should give up."""
     trial.say("the receiver answers badly")
     scripts: list[list[Answer]] = [[answer, 204] for answer in WORTH_A_RETRY]
-    scripts += [[200], [299], ["ramble", 204]]
+    scripts += [[200], [UNDECODABLE], ["ramble", 204]]
     with outbox.answering([[410], [500], *scripts]) as (gone, hopeless, *others):
         outbox.wait(lambda: outbox.finished() >= set(others))
         outbox.change("created_at = created_at - interval '6 hours'", hopeless)

@@ -42,13 +42,15 @@ def run(trial: LocalTrial) -> None:
 
 
 def _withhold_the_schedule(trial: LocalTrial, outbox: Outbox) -> None:
-    trial.say("the schedule fails, and the receiver closes its idle connections")
+    trial.say("the schedule fails, and the receiver and Lambda close their idle connections")
     arena = trial.arena
     with arena.faults.unscheduled("relay") as withheld:
         wait_for(lambda: withheld.landed, WAKING_SECONDS)
         arena.local.stores.receiver.hang_up()
+        arena.local.lambda_api.hangs_up_on = set(arena.local.functions)
         [id] = outbox.fill(1)
         sent = outbox.wait(lambda: id in outbox.taken())
+        arena.local.lambda_api.hangs_up_on = set()
     trial.demand_that("A commit starts the relay, without its schedule", sent)
     trial.need_landed(withheld)
 

@@ -7,10 +7,11 @@ import hashlib
 import json
 import time
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from msgspec.structs import replace as with_fields
 
-from ackmark.storage.archive import PREFIX
+from ackmark.storage.archive import PREFIX, position
 from ackmark.storage.parking import Parking, parked_key
 from ackmark.telemetry import Metric
 from ackmark_simulator.gate.arena import wait_for
@@ -30,6 +31,7 @@ READER = "fraud"
 PROCESSOR_FAILS = "a bug in the processor"
 STORE_GRANTS = "a grant from a source that is not the backend"
 HALF_A_CHARACTER = "a processor's text that cannot be stored"
+REFUSED_BY_SQS = "\uffff".encode()
 STRAY_OBJECT = f"{PREFIX}gate.jsonl.gz"
 Unreadable = dict[str, tuple[Notification, Request]]
 
@@ -204,12 +206,18 @@ def _plant_strays(arena: LocalArena) -> dict[str, set[str]]:
 
 def _send_oddly_encoded(trial: LocalTrial, stripe: StripeSender) -> None:
     """These can be read, so the checker demands their receipts."""
-    for start, end in [(codecs.BOM_UTF8, b""), (b"", rb"\ud83d")]:
+    since = position(datetime.now(UTC))
+    for start, end in [(codecs.BOM_UTF8, b""), (b"", rb"\ud83d"), (b"", REFUSED_BY_SQS)]:
         event = stripe.charge()
         event.payload["data"]["object"]["customer"] = "cus_ODD"
         body = start + stripe.sign(event).body.replace(b"cus_ODD", b"cus_odd" + end)
         headers = stripe.headers(event.id, int(time.time()), body, [stripe.secret])
         trial.courier.send_as(event, Request(headers, body))
+    trial.arena.drain()
+    archive = trial.arena.stack.archive
+    objects = (archive.s3.get_object(Bucket=archive.bucket, Key=key) for key in archive.keys(since))
+    escaped = not any(REFUSED_BY_SQS in gzip.decompress(it["Body"].read()) for it in objects)
+    trial.demand_that("A character that SQS refuses is escaped in an envelope's facts", escaped)
 
 
 def _run_out_of_receives(trial: LocalTrial, parking: Parking) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -15,11 +15,13 @@ from ackmark_simulator.stores.sender import Request
 RETRY_AFTER_SECONDS = 2
 TRICKLE_SECONDS = 13
 REDIRECTED = "redirected"
+UNDECODABLE = 299
+"""The status of an answer whose body is not in the encoding that it names."""
 
 
 @dataclass(frozen=True)
 class Late:
-    """A 204, after this long."""
+    """A 200 after this long, whose short body follows a moment later."""
 
     seconds: float
 
@@ -53,6 +55,12 @@ class Offer(Request):
 
 def take(consumer: str, request: Request) -> Answer:
     return 204
+
+
+async def _after_a_moment(body: bytes) -> AsyncIterator[bytes]:
+    yield body[:1]
+    await asyncio.sleep(0.01)
+    yield body[1:]
 
 
 class Receiver:
@@ -95,12 +103,13 @@ class Receiver:
             case int(status):
                 asked = {"Retry-After": str(RETRY_AFTER_SECONDS)} if status == 429 else {}
                 asked |= {"Location": f"?{REDIRECTED}"} if 300 <= status < 400 else {}
+                asked |= {"Content-Encoding": "br"} if status == UNDECODABLE else {}
                 # An error page that quotes the request, as many do.
-                quoted = offer.body if status >= 400 else None
+                quoted = offer.body if status >= 400 or status == UNDECODABLE else None
                 return web.Response(status=status, headers=asked, body=quoted)
             case Late(seconds):
                 await asyncio.sleep(seconds)
-                return web.Response(status=204)
+                return web.Response(body=_after_a_moment(b"ok"))
             case "trickle":
                 await self._drip(offer, link, b"HTTP/1.1 204 No Content")
             case "ramble":
