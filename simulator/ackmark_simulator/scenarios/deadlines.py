@@ -69,8 +69,11 @@ def run(trial: LocalTrial) -> None:
         published,
     )
     lines = arena.logged("router", trial.started, "no time left")
-    named = stalled.id in {line.get("event_id") for line in lines}
-    trial.demand_that("Its log names the event that it had no time for", named)
+    named = {line.get("event_id") for line in lines}
+    alone = stalled.id in named and beside.id not in named
+    trial.demand_timely(
+        "Its log names just what it had no time for", "yes", "yes" if alone else "no", alone
+    )
     copies = [it for it in arena.archived(trial.started) if it.id == stalled.id]
     trial.demand_that("It publishes no purchase that it has not read", all(c.facts for c in copies))
     trial.need_landed(relay, consumer, deferring, router, silent)

@@ -57,6 +57,9 @@ def run(trial: LocalTrial) -> None:
     stripe = arena.sender(StripeSender)
     theirs["their record at Stripe"] = _about(stripe, "customer")
     others["an object of another kind with their ID"] = _about(stripe, "product")
+    others["a named buyer's, about their payment"] = _about(
+        stripe, "quote", PAYMENT, customer=OTHER
+    )
     arena.inspector.erased |= {_identity(event) for event in theirs.values()}
     undecided = _note(notes, {"someone": OF_OLD}, Random(trial.seed + 1))
     recovered = [
@@ -87,7 +90,7 @@ def run(trial: LocalTrial) -> None:
         erasures.of_name(Name(str(BUYER), "subject", notes.source)),
         *(erasures.of_name(Name(seller, "account", "")) for seller in (SELLER, SWEPT, AT_STRIPE)),
         erasures.of_person(OF_OLD),
-        erasures.of_reference(sender.source, PAYMENT),
+        *(erasures.of_reference(it.source, PAYMENT) for it in (sender, stripe)),
         erasures.of_event(*_identity(theirs["a retry"])),
     )
     arena.drain()
@@ -172,9 +175,9 @@ def _charge(sender: PaymentsSender, **changes: object) -> Notification:
     return replace(event, payload=event.payload | {"data": event.payload["data"] | changes})
 
 
-def _about(stripe: StripeSender, kind: str) -> Notification:
+def _about(stripe: StripeSender, kind: str, id: str = AT_STRIPE, **more: str) -> Notification:
     event, type = stripe.charge(), f"{kind}.updated"
-    said = {"type": type, "data": {"object": {"id": AT_STRIPE, "object": kind}}}
+    said = {"type": type, "data": {"object": {"id": id, "object": kind, **more}}}
     return replace(event, type=type, payload=event.payload | said)
 
 

@@ -24,8 +24,7 @@ def read_sparingly(trial: LocalTrial) -> None:
     ):
         for sent in range(1, MOST_BATCHES + 1):
             trial.courier.send([arena.payments_sender().charge()])
-            arena.drain()
-            if sent >= BATCHES and looks.landed:
+            if arena.drain() or (sent >= BATCHES and looks.landed):
                 break
     most = 1 + int((time.monotonic() - began) / (arena.stack.outputs.timings.archive_lag / 4))
     what = f"Looks at the register in {sent} batches"
@@ -50,7 +49,8 @@ def write_among_rivals(trial: LocalTrial) -> None:
 
         said = False
         with suppress(DependencyError):
-            said = ours.add(digests) is not None
+            ours.add(digests)
+            said = True
         stored = theirs.read()
         return said, all(map(stored.has_user, [user, *users[:overtaken]])), len(users)
 
