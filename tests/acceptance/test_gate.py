@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from ackmark.consumer import BUILT_IN
 from ackmark_simulator.gate import on_call
 from ackmark_simulator.gate.local_arena import LocalArena
 from ackmark_simulator.gate.trial import Trial
@@ -124,3 +125,19 @@ def test_a_notice_left_by_an_earlier_scenario_is_not_taken_for_the_silent_loss(t
 
         assert [check for check in trial.checks if check.verdict != "pass"] == []
         assert silent_loss.ALARM in arena.notices("ALARM", too_early + 0.001)
+
+
+def test_a_stack_that_replaces_every_built_in_consumer_can_pass(tmp_path):
+    names = list(BUILT_IN)
+    (tmp_path / "own.py").write_text(
+        "from ackmark import Consumer\n"
+        + "".join(
+            f"{name} = Consumer('{name}')\n{name}.on('invoice.paid')(lambda event, tx: None)\n"
+            for name in names
+        )
+    )
+    consumers = {name: {"handler": f"own:{name}"} for name in names}
+    config = {"ackmark:sources": {"stripe": {"kind": "stripe"}}, "ackmark:consumers": consumers}
+    (tmp_path / "own.yaml").write_text(json.dumps({"config": config}))
+    run = ackmark("gate", "--config", "own.yaml", "--only", "hung-consumer,restore", cwd=tmp_path)
+    assert run.returncode == 0, run.stdout + run.stderr

@@ -26,7 +26,9 @@ consumer = ackmark.Consumer("{NAME}", migrations=pathlib.Path(__file__).parent)
 MIGRATION = f"""
 DO $$ DECLARE each text; done text := ''; BEGIN
     FOREACH each IN ARRAY ARRAY{[NEEDED, *FORBIDDEN]} LOOP
-        BEGIN EXECUTE each; done := done || each; EXCEPTION WHEN insufficient_privilege THEN END;
+        BEGIN EXECUTE each; done := done || each;
+        -- The ledger may be in another database, or the user's own.
+        EXCEPTION WHEN insufficient_privilege OR undefined_table THEN END;
     END LOOP;
     RAISE '%', done;
 END $$

@@ -38,7 +38,8 @@ def run(trial: LocalTrial) -> None:
         backup.restore()
     lost = arena.lacking("accounting", events)
     trial.need("Events that the restore lost", len(events), len(lost), len(lost) == len(events))
-    trial.need_that("They had made messages", messages)
+    if arena.loaded["notifications"].built_in:  # A handler of the user's need not emit anything.
+        trial.need_that("They had made messages", messages)
 
     trial.say("replaying")
     with ThreadPoolExecutor(len(arena.consumers)) as pool:
@@ -49,7 +50,7 @@ def run(trial: LocalTrial) -> None:
     trial.demand_none("Messages that came back under another ID", sorted(messages ^ messages_now))
     gone_back = sum(versions_now.get(name, 0) < version for name, version in versions.items())
     trial.demand("Subscriptions whose version went back", "none", gone_back, not gone_back)
-    if arena.loaded["subscriptions"] is subscriptions.consumer and versions:
+    if versions:
         _leave_unsettled(trial, events, min(map(str, versions)))
 
 
@@ -66,6 +67,8 @@ def _told(arena: LocalArena, events: list[Notification]) -> tuple[set[str], dict
     ids = [event.id for event in events]
     with arena.connect("notifications") as database:
         messages = {str(id) for (id,) in database.execute(MESSAGES, [ids])}
+    if arena.loaded["subscriptions"] is not subscriptions.consumer:
+        return messages, {}
     with arena.connect("subscriptions") as database:
         rows = database.execute(VERSIONS, [ids])
         return messages, {name: int(str(version)) for name, version in rows}
