@@ -12,6 +12,7 @@ from ackmark.aws.clients import local_session
 from ackmark_simulator.local.emulator import Emulator
 from ackmark_simulator.local.emulator.control import AwsFault, Rules
 from ackmark_simulator.local.metrics import Series
+from ackmark_simulator.local.processes import SESSION_TOKEN
 from ackmark_stacks.iam import Statement
 
 
@@ -35,7 +36,7 @@ def new_queue(sqs, **attributes):
 
 def as_function(own, service):
     session = local_session()
-    session.set_credentials("function", "local")
+    session.set_credentials("function", "local", SESSION_TOKEN)
     config = Config(retries={"total_max_attempts": 1}, proxies={})
     return session.create_client(service, "us-east-1", endpoint_url=own.url, config=config)
 
