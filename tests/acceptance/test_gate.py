@@ -78,7 +78,7 @@ def test_a_broken_system_fails_its_criterion(tmp_path, sabotage, criterion, evid
     assert run.returncode == 1, run.stdout + run.stderr
     [failed] = report_in(tmp_path)["criteria"]
     assert (failed["id"], failed["verdict"]) == (criterion, "fail")
-    assert any(evidence in line for check in failures(failed) for line in check["evidence"][:1])
+    assert evidence in failures(failed)[0]["evidence"][0]
     assert ackmark("verify", "build/gate/report.json", cwd=tmp_path).returncode != 0
 
 

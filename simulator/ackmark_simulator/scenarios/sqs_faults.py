@@ -25,7 +25,8 @@ PHASES: list[tuple[Effect, float, float]] = [
     ("hang", 1, 2.5),
 ]
 SINGLE: dict[Effect, tuple[int, str]] = {
-    # The calls that one request makes, and the cause that its log line must name.
+    # The calls that one request makes, and the cause that its log line must name. A call that
+    # fails is made once more, since an idle connection may have been closed.
     "refuse": (2, "answered 503 ServiceUnavailable"),
     "drop": (2, "Connection"),
     "garble": (2, "ConnectionError"),
@@ -62,8 +63,10 @@ def run(trial: LocalTrial) -> None:
             struck += [holding, faults.kill("ingress")]
         time.sleep(0.3)
 
-    for effect, (calls, cause) in SINGLE.items():
-        struck.append(_fail_one_request(trial, on_sends(effect), calls, cause))
+    singles = {
+        effect: _fail_one_request(trial, on_sends(effect), cause)
+        for effect, (_, cause) in SINGLE.items()
+    }
     _keep_the_connection(trial, ingress)
     trial.say("SQS is silent for as long as the ingress will wait")
     with faults.aws(on_sends("hang")) as silent:
@@ -79,23 +82,24 @@ def run(trial: LocalTrial) -> None:
         ", ".join(f"{status or 'none'} ({n} times)" for status, n in answers.most_common()),
         answers.keys() <= {200, 503, None},
     )
+    for effect, (fault, explained) in singles.items():
+        trial.demand_that(f"A 503, logged with its event and cause, if {fault.name}", explained)
+        calls, _ = SINGLE[effect]
+        trial.demand("Its calls to SQS", f"at least {calls}", fault.landed, fault.landed >= calls)
+        struck.append(fault)
     trial.need_landed(*struck, silent)
 
 
-def _fail_one_request(trial: LocalTrial, effect: AwsFault, calls: int, cause: str) -> Fault:
-    """A call that fails is made once more, since an idle connection may have been closed."""
+def _fail_one_request(trial: LocalTrial, effect: AwsFault, cause: str) -> tuple[Fault, bool]:
+    """Also returns whether it got a 503, and a log line with its event and this cause."""
     arena, event = trial.arena, trial.arena.sender(StripeSender).charge()
     trial.courier.wait_for_stragglers()
     with arena.faults.aws(effect) as fault:
         [status] = trial.courier.send([event], patience=UNTIL_ANSWERED)
     lines = arena.logged("ingress", fault.start, "unavailable")
     named = any(it.get("event_id") == event.id and cause in it["error"] for it in lines)
-    trial.demand_that(
-        f"A 503, logged with its event and cause, if {fault.name}", status == 503 and named
-    )
-    trial.demand("Its calls to SQS", f"at least {calls}", fault.landed, fault.landed >= calls)
     trial.courier.send([event] * (status != 200))
-    return fault
+    return fault, status == 503 and named
 
 
 def _keep_the_connection(trial: LocalTrial, ingress: str) -> None:
